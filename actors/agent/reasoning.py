@@ -1,0 +1,107 @@
+"""One model call: from the model's stream to chunks and a whole reply."""
+
+from collections.abc import AsyncGenerator, Callable, Sequence
+from dataclasses import dataclass, field
+
+from pydantic_core import from_json, to_json
+
+from perdure.actors import limits
+from perdure.actors.agent.definition import Definition
+from perdure.actors.agent.model import ModelRequest, ToolCallChunk
+from perdure.actors.effects import Reason, Replied
+from perdure.actors.text import storable
+from perdure.projections.messages import Block, Message, Text, ToolUse, Usage
+
+SUMMARY_PROMPT = (
+    "You have reached the limit of steps for this request and can call no more tools. "
+    "Answer now with what you have found, and say what is still open."
+)
+
+
+@dataclass
+class _PartialCall:
+    id: str
+    name: str = ""
+    fragments: list[str] = field(default_factory=list)
+
+
+async def reason(
+    agent: Definition, context: Sequence[Message], effect: Reason, emit: Callable[[Block], None]
+) -> Replied:
+    """Emits fragments as they come. No call is reported unless the stream ends without error."""
+    text: list[str] = []
+    calls: dict[int, _PartialCall] = {}
+    usage = None
+    size = 0
+    stream = agent.model.stream(_request(agent, context, effect))
+    try:
+        async for piece in stream:
+            if isinstance(piece, str):
+                size += len(piece) or 1
+                if piece:
+                    text.append(storable(piece))
+                    emit(Text(text=text[-1]))
+            elif isinstance(piece, ToolCallChunk):
+                size += len(piece.arguments) or 1
+                if effect.purpose == "REASONING":
+                    emit(_extend_call(calls, piece, effect.model_call_id))
+            elif isinstance(piece, Usage):
+                usage = piece
+            else:
+                raise TypeError(f"A model yields text, tool calls and Usage, not {piece!r:.80}.")
+            if size > limits.REPLY_CHARS:
+                raise ValueError(f"The reply is longer than {limits.REPLY_CHARS:,} characters.")
+    finally:
+        # Closing the generator is what closes the model's request.
+        if isinstance(stream, AsyncGenerator):
+            await stream.aclose()
+    uses = [_whole_call(call) for call in calls.values()]
+    said: list[Block] = [Text(text="".join(text))] if text or not uses else []
+    safe = frozenset(use.id for use in uses if _is_safe(agent, use))
+    return Replied((*said, *uses), usage, safe)
+
+
+def _request(agent: Definition, context: Sequence[Message], effect: Reason) -> ModelRequest:
+    messages = list(context)
+    if agent.instructions:
+        content = (Text(text=agent.instructions),)
+        messages.insert(0, Message(id="instructions", role="system", content=content))
+    if effect.purpose == "REASONING":
+        return ModelRequest(messages, [each.schema for each in agent.tools.values()])
+    messages.append(Message(id="summary", role="user", content=(Text(text=SUMMARY_PROMPT),)))
+    return ModelRequest(messages)
+
+
+def _extend_call(calls: dict[int, _PartialCall], chunk: ToolCallChunk, model_call: str) -> ToolUse:
+    # The ids are our own: providers repeat theirs, or leave them out.
+    call = calls.setdefault(chunk.index, _PartialCall(f"call_{model_call}_{len(calls)}"))
+    call.name = storable(chunk.name) or call.name
+    call.fragments.append(storable(chunk.arguments))
+    return ToolUse(id=call.id, name=call.name, content=call.fragments[-1])
+
+
+def _whole_call(call: _PartialCall) -> ToolUse:
+    raw = "".join(call.fragments)
+    try:
+        arguments = from_json(raw.strip() or "{}", allow_inf_nan=False)
+    except ValueError:
+        arguments = None
+    if isinstance(arguments, dict) and _is_within(arguments, limits.ARGUMENT_DEPTH):
+        # Through JSON once more, so that the tool gets what replay gives: 1e999 has no stored form.
+        arguments = from_json(to_json(arguments, inf_nan_mode="null"))
+        return ToolUse(id=call.id, name=call.name, input=arguments)
+    return ToolUse(id=call.id, name=call.name, content=raw)
+
+
+def _is_within(value: object, depth: int) -> bool:
+    if not isinstance(value, dict | list):
+        return True
+    children = value.values() if isinstance(value, dict) else value
+    return depth > 0 and all(_is_within(child, depth - 1) for child in children)
+
+
+def _is_safe(agent: Definition, use: ToolUse) -> bool:
+    """A call that names no tool, or has no readable arguments, runs nothing."""
+    return (
+        use.content is not None or use.name not in agent.tools or agent.tools[use.name].idempotent
+    )

@@ -1,0 +1,1 @@
+"""Everything that is particular to Ray: starting it, joining it, and naming actors in it."""

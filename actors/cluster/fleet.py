@@ -1,0 +1,99 @@
+"""The named actors of one runtime, and the little that Ray's head remembers for them."""
+
+import asyncio
+import contextlib
+import pickle
+from collections.abc import Awaitable, Callable
+from typing import Any
+
+import ray
+from ray.experimental import internal_kv as kv
+from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+
+from perdure.actors.channel import Endpoint, Server
+from perdure.actors.settings import Charter
+
+SUPERVISOR = "supervisor"
+ISOLATED_CALL_CPUS = 0.1  # tools mostly wait, so ten to a core
+
+
+class Actor:
+    """Serves channels to the service that `_start` returns. Ray restarts it under the same name."""
+
+    def __init__(self, charter: Charter, name: str) -> None:
+        self._server = Server(self._start(charter, name))
+
+    async def _start(self, charter: Charter, name: str) -> object:
+        raise NotImplementedError
+
+    async def exchange(self, channel: str, serial: int, requests: bytes) -> bytes:
+        return await self._server.exchange(channel, serial, requests)
+
+
+class Fleet:
+    def __init__(self, charter: Charter) -> None:
+        self._charter = charter
+        self._namespace = charter.namespace
+        self._node = NodeAffinitySchedulingStrategy(charter.node_id, soft=False)
+
+    def spawn(self, kind: type[Actor], name: str) -> None:
+        """Start an actor, unless one of that name exists."""
+        remote: Any = ray.remote(kind)
+        remote.options(
+            name=name,
+            namespace=self._namespace,
+            get_if_exists=True,
+            lifetime="detached",
+            num_cpus=0,
+            max_restarts=-1,
+            max_task_retries=0,  # a channel must learn that it broke
+            enable_task_events=False,
+            scheduling_strategy=self._node,
+        ).remote(self._charter, name)
+
+    def run_task(self, function: Callable[..., Any], *args: Any) -> Any:
+        """Run a function once, in a process that runs nothing else before or after."""
+        remote: Any = ray.remote(max_calls=1, max_retries=0)(function)
+        options = {"num_cpus": ISOLATED_CALL_CPUS, "scheduling_strategy": self._node}
+        return remote.options(**options).remote(*args)
+
+    def handle(self, name: str) -> Any:
+        return ray.get_actor(name, namespace=self._namespace)
+
+    def endpoint(self, name: str) -> Endpoint:
+        handle = None
+
+        def exchange(channel: str, serial: int, requests: bytes) -> Awaitable[bytes]:
+            nonlocal handle
+            try:
+                handle = handle or self.handle(name)
+                reply: Awaitable[bytes] = handle.exchange.remote(channel, serial, requests)
+            except Exception as error:
+                reply = asyncio.get_running_loop().create_future()
+                reply.set_exception(error)
+            return reply
+
+        return exchange
+
+    def names(self) -> list[str]:
+        actors: Any = ray.util.list_named_actors(all_namespaces=True)
+        return [actor["name"] for actor in actors if actor["namespace"] == self._namespace]
+
+    def kill(self, name: str) -> None:
+        with contextlib.suppress(ValueError):  # it is gone already
+            ray.kill(self.handle(name))
+        kv._internal_kv_del(name, namespace=self._namespace)
+
+    def disband(self) -> None:
+        """End every actor. The supervisor goes last, since it may be the caller."""
+        kv._internal_kv_del("", del_by_prefix=True, namespace=self._namespace)
+        for name in sorted(self.names(), key=lambda name: name == SUPERVISOR):
+            self.kill(name)
+
+    def remember(self, name: str, value: object) -> None:
+        """Keep a value in the head's memory, for an actor that restarts after its creator left."""
+        kv._internal_kv_put(name, pickle.dumps(value), namespace=self._namespace)
+
+    def recall(self, name: str) -> Any:
+        stored = kv._internal_kv_get(name, namespace=self._namespace)
+        return stored and pickle.loads(stored)

@@ -1,0 +1,88 @@
+"""What a driver does on entering and on leaving a runtime."""
+
+import asyncio
+import contextlib
+from collections.abc import Sequence
+
+from perdure.actors.agent.actor import AgentActor
+from perdure.actors.agent.definition import Parcel
+from perdure.actors.cluster.fleet import SUPERVISOR, Fleet
+from perdure.actors.errors import closed_error
+from perdure.actors.placement import host_name
+from perdure.actors.router import Router
+from perdure.actors.session.actor import SessionActor
+from perdure.actors.settings import Charter
+from perdure.actors.supervisor import Supervisor, SupervisorActor
+from perdure.eventstore.errors import PerdureError, taken_over
+from perdure.eventstore.events import new_id
+from perdure.eventstore.store import EventStore, SessionKey
+
+DRAIN_SLACK_SECONDS = 5  # beyond the grace period, for actors that are slow to answer
+
+
+class Driver:
+    def __init__(self, store: EventStore, charter: Charter) -> None:
+        self._store = store
+        self.agents: list[str] = []
+        self._charter = charter
+        self._fleet = Fleet(charter)
+        self.router = Router(self._fleet, self._check_owner)
+
+    @property
+    def store(self) -> EventStore:
+        if self.router.closed:
+            raise closed_error()
+        return self._store
+
+    async def register(self, parcels: Sequence[Parcel]) -> None:
+        self._fleet.spawn(SupervisorActor, SUPERVISOR)
+        # The supervisor would start the pool too, but only once it has started itself.
+        for number in range(self._charter.settings.pool_size):
+            self._fleet.spawn(SessionActor, host_name(number))
+        for error in await asyncio.gather(*map(self._register, parcels), return_exceptions=True):
+            if error is not None:
+                raise error
+        self.agents = await self.router.to_supervisor(lambda to: to.ask(Supervisor.agents))
+
+    async def erase(self, key: SessionKey, log_id: str) -> None:
+        await self.router.to_supervisor(lambda to: to.ask(Supervisor.erase, key, log_id))
+
+    async def leave(self) -> None:
+        """The last driver out of a runtime that is not detached lets tools finish and ends it."""
+        try:
+            async with self._store.ownership_lock():
+                await self._store.release()
+                owner = await self._store.owner()
+                deposed = owner.generation != self._charter.generation
+                if deposed or not (owner.alive or self._charter.detached):
+                    await self._end_runtime(drain=not deposed)
+        finally:
+            self.router.close()
+
+    async def _end_runtime(self, *, drain: bool) -> None:
+        seconds = self._charter.settings.grace_seconds + DRAIN_SLACK_SECONDS
+        try:
+            with contextlib.suppress(PerdureError, TimeoutError):
+                async with asyncio.timeout(seconds):
+                    if drain:
+                        await self.router.to_supervisor(lambda to: to.ask(Supervisor.drain))
+        finally:
+            self.router.close()
+            self._fleet.disband()
+
+    async def _register(self, parcel: Parcel) -> None:
+        # Started from here, the actor belongs to this driver's job and gets its runtime_env.
+        actor = f"agent-{new_id()}"
+        self._fleet.remember(actor, parcel)
+        self._fleet.spawn(AgentActor, actor)
+        try:
+            await self.router.to_supervisor(
+                lambda to: to.ask(Supervisor.register, parcel.name, actor)
+            )
+        except PerdureError:
+            self._fleet.kill(actor)
+            raise
+
+    async def _check_owner(self) -> None:
+        if (await self._store.owner()).generation != self._charter.generation:
+            raise taken_over()

@@ -1,0 +1,98 @@
+"""What a session asks an agent's worker to do, and what the worker reports back."""
+
+from typing import NamedTuple
+
+from perdure.eventstore.events import Record
+from perdure.eventstore.store import SessionKey
+from perdure.projections.events import Chunk, CutOffCause, Purpose
+from perdure.projections.messages import Block, ResultState, ToolUse, Usage
+from perdure.projections.state import Dispatch
+
+
+class Reason(NamedTuple):
+    dispatch: Dispatch
+    model_call_id: str
+    purpose: Purpose
+
+
+class RunTool(NamedTuple):
+    dispatch: Dispatch
+    call: ToolUse
+    turn_id: str
+    repeat: bool  # it may have run before, and only its being idempotent allows another run
+    isolate: bool
+    stop: bool
+    abandoned: bool  # the log knows that it would not stop, and waits only for its result
+
+
+Effect = Reason | RunTool
+
+
+class Streamed(NamedTuple):
+    index_: int  # among the dispatch's chunks, so that a repeat is recognised
+    chunk: Chunk
+
+
+class Replied(NamedTuple):
+    content: tuple[Block, ...]
+    usage: Usage | None
+    idempotent: frozenset[str]  # the ids of the calls that are safe to repeat
+
+
+class ModelFailed(NamedTuple):
+    error: str
+
+
+class Progressed(NamedTuple):
+    index_: int
+    notes: tuple[str, ...]
+
+
+class Returned(NamedTuple):
+    state: ResultState
+    text: str
+
+
+class Suspended(NamedTuple):
+    reason: str
+
+
+class CutOff(NamedTuple):
+    cause: CutOffCause
+
+
+News = Streamed | Replied | ModelFailed | Progressed | Returned | Suspended | CutOff
+
+
+class Report(NamedTuple):
+    dispatch_seq: int
+    news: News
+
+
+class Order(NamedTuple):
+    """All that one session wants of one worker, as of event `head`.
+
+    It states rather than instructs, so it is safe to deliver twice. It also acknowledges: the
+    worker forgets chunks that a dispatch has counted, and effects that are no longer listed.
+    """
+
+    key: SessionKey
+    user: str | None
+    log_id: str
+    epoch: int
+    head: int
+    effects: tuple[Effect, ...]
+    messages: tuple[Record, ...] = ()
+    messages_after: int | None = None  # if set, `messages` has all those after this seq
+
+
+class Greeting(NamedTuple):
+    worker: str  # new with each process
+    max_iterations: int
+
+
+class Workers(NamedTuple):
+    """What is known of an agent's processes."""
+
+    alive: frozenset[str]
+    current: Greeting | None  # the one that takes new work, if any does

@@ -1,0 +1,34 @@
+"""What commands and start-up raise. The store's errors are in `eventstore.errors`."""
+
+from perdure.eventstore.errors import PerdureError
+
+
+class ConfigurationError(PerdureError, ValueError):
+    """An agent, tool, model or setting is not usable as defined."""
+
+
+class InputError(PerdureError, ValueError):
+    """A command's arguments are wrong. Nothing was stored."""
+
+
+class StateError(PerdureError):
+    """The command does not fit what the session is doing now. Nothing was stored."""
+
+
+class UnavailableError(PerdureError):
+    """The runtime is closed, full or out of reach."""
+
+
+class StillStoppingError(StateError):
+    """The turn cannot resume until its tools have stopped. Holds the turn's id."""
+
+
+class MovedError(PerdureError):
+    """This actor does not have the session. Ask the supervisor, and try again."""
+
+
+def closed_error() -> UnavailableError:
+    return UnavailableError(
+        "This runtime is not open. Use it inside its `with` block; "
+        "open turns continue when the store is next opened."
+    )

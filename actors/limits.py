@@ -1,0 +1,16 @@
+"""Every bound on size and repetition. `docs/limits.md` says what happens at each."""
+
+ID_CHARS = 512
+MESSAGE_CHARS = 10_000_000
+REPLY_CHARS = 10_000_000
+TOOL_RESULT_CHARS = 100_000
+PROGRESS_NOTE_CHARS = 10_000
+UNSENT_PROGRESS_NOTES = 1000
+ARGUMENT_DEPTH = 64
+WAITING_INPUTS = 1000  # queued turns, and apart from them steered and injected messages
+TOOL_THREADS = 1024
+DEDICATED_ACTORS = 32
+
+MODEL_ATTEMPTS = 10  # at one step, when the agent's process keeps dying under it
+LOSSES_BEFORE_ISOLATION = 2
+TOOL_CRASHES = 2  # of a process that ran only this call

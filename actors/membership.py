@@ -1,0 +1,127 @@
+"""One store, one runtime: a driver starts the store's runtime, joins it, or is refused."""
+
+import asyncio
+import contextlib
+import os
+import socket
+from collections.abc import AsyncIterator, Sequence
+from typing import TYPE_CHECKING, NamedTuple
+
+from pydantic import BaseModel
+
+from perdure.actors.agent.definition import Parcel
+from perdure.actors.cluster import connection
+from perdure.actors.cluster.connection import Cluster, Embedded
+from perdure.actors.settings import Charter, Settings
+from perdure.eventstore.errors import PerdureError, StoreOwnedError
+from perdure.eventstore.events import new_id
+from perdure.eventstore.store import EventStore, Fence, SessionKey
+
+if TYPE_CHECKING:
+    from perdure.actors.driver import Driver
+
+ONE_OFF = "perdure:one-off:"
+"""The start of the id of a session that is not to outlive its caller."""
+
+
+class Holder(BaseModel):
+    """What a claim says of its runtime, for whoever opens the store next."""
+
+    host: str
+    pid: int
+    cluster: str
+    embedded: Embedded | None
+    charter: Charter
+
+
+class Terms(NamedTuple):
+    """What a driver asks for. One that joins gets the settings that are in force."""
+
+    settings: Settings
+    address: str | None
+    take_over: bool
+    temporary_store: bool
+
+
+@contextlib.asynccontextmanager
+async def take_part(
+    store: EventStore, parcels: Sequence[Parcel], terms: Terms
+) -> AsyncIterator["Driver"]:
+    """Be a driver of the store's runtime, with these agents registered."""
+    async with contextlib.AsyncExitStack() as exits:
+        async with store.ownership_lock():
+            owner = await store.owner()
+            holder = None
+            if owner.alive and not terms.take_over:
+                holder = Holder.model_validate_json(owner.holder)
+            cluster = await _connect(store, terms.address, holder, exits)
+            charter = holder.charter if holder else await _claim(store, cluster, terms)
+            await store.hold(charter.generation)
+            if holder is None:
+                await _erase_one_offs(store, [each.name for each in parcels], charter.generation)
+
+        # This imports Ray, which is best left until its head is on the way up.
+        from perdure.actors.driver import Driver
+
+        driver = Driver(store, charter)
+        exits.push_async_callback(driver.leave)
+        await driver.register(parcels)
+        yield driver
+
+
+async def _connect(
+    store: EventStore, address: str | None, holder: Holder | None, exits: contextlib.AsyncExitStack
+) -> Cluster:
+    join = holder.embedded if holder and holder.host == socket.gethostname() else None
+    if holder and not join and not connection.is_chosen(address):
+        raise _refusal(store, holder)
+    connecting = asyncio.ensure_future(asyncio.to_thread(connection.connect, address, join))
+    try:
+        cluster = await asyncio.shield(connecting)
+    except asyncio.CancelledError:
+        # The thread cannot be called back, so undo its work once it is done.
+        with contextlib.suppress(PerdureError):
+            await connecting
+            connection.disconnect()
+        raise
+    exits.callback(connection.disconnect)
+    if holder and holder.cluster != cluster.name:
+        raise _refusal(store, holder)
+    return cluster
+
+
+def _refusal(store: EventStore, holder: Holder) -> StoreOwnedError:
+    return StoreOwnedError(
+        f"The store {store.url} is held by a runtime on another Ray ({holder.cluster}), started by "
+        f"process {holder.pid} on {holder.host}. Connect to that Ray, stop that runtime, or pass "
+        "take_over=True."
+    )
+
+
+async def _claim(store: EventStore, cluster: Cluster, terms: Terms) -> Charter:
+    charter = Charter(
+        namespace=f"perdure-{new_id()}",
+        node_id=cluster.node_id,
+        store_url=store.url,
+        generation=(await store.owner()).generation + 1,
+        detached=cluster.outlives_drivers and not terms.temporary_store,
+        settings=terms.settings,
+    )
+    holder = Holder(
+        host=socket.gethostname(),
+        pid=os.getpid(),
+        cluster=cluster.name,
+        embedded=cluster.embedded,
+        charter=charter,
+    )
+    await store.claim(holder.model_dump_json())
+    return charter
+
+
+async def _erase_one_offs(store: EventStore, agents: list[str], generation: int) -> None:
+    """Their callers died with the last runtime, so they must not continue in this one."""
+    for agent in agents:
+        while page := await store.sessions(agent=agent, after=SessionKey(agent, ONE_OFF), limit=1):
+            if not page[0].key.id.startswith(ONE_OFF):
+                break
+            await store.delete(Fence(page[0].id, page[0].epoch, generation))

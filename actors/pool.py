@@ -1,0 +1,170 @@
+"""The supervisor's session actors, and which sessions each one has."""
+
+import asyncio
+import contextlib
+from collections.abc import Callable
+from typing import Any
+from weakref import WeakValueDictionary
+
+from perdure.actors.channel import RECONNECT_SECONDS, BrokenChannelError, Caller
+from perdure.actors.cluster.fleet import Fleet
+from perdure.actors.errors import MovedError, UnavailableError
+from perdure.actors.placement import HOST_PREFIX, choose_host, host_name
+from perdure.actors.session.actor import SessionActor
+from perdure.actors.session.host import SessionHost
+from perdure.actors.settings import Roster, Settings
+from perdure.eventstore.errors import PerdureError
+from perdure.eventstore.store import SessionKey
+
+PATIENCE_SECONDS = 10  # so that one silent actor does not hold up the others
+
+
+class _Host:
+    def __init__(self, name: str) -> None:
+        self.name = name
+        self.caller: Caller[SessionHost] | None = None
+        self.enrolled = asyncio.Event()
+        self.sessions: set[SessionKey] = set()
+        self.keeper: asyncio.Task[None] | None = None
+
+
+class _Stay:
+    """One session's time in one actor."""
+
+    def __init__(self, host: _Host) -> None:
+        self.host = host
+        self.settled = asyncio.Event()
+        self.error: PerdureError | None = None
+        self.task: asyncio.Task[None] | None = None
+
+
+class Pool:
+    def __init__(
+        self, fleet: Fleet, settings: Settings, roster: Roster, rescan: Callable[[], None]
+    ) -> None:
+        self._fleet = fleet
+        self._settings = settings
+        self._roster = roster
+        self._rescan = rescan
+        self._hosts: dict[str, _Host] = {}
+        self._stays: dict[SessionKey, _Stay] = {}
+        self._arrivals: WeakValueDictionary[SessionKey, asyncio.Event] = WeakValueDictionary()
+        self._warm = [host_name(number) for number in range(settings.pool_size)]
+        found = [name for name in fleet.names() if name.startswith(HOST_PREFIX)]
+        for name in dict.fromkeys(self._warm + found):
+            self._add(name)
+        # After a restart, what the actors hold must be known before anything is placed.
+        self._rediscovered = asyncio.create_task(self._wait_for_hosts())
+
+    def has(self, key: SessionKey) -> bool:
+        return key in self._stays
+
+    async def place(self, key: SessionKey) -> str:
+        await asyncio.shield(self._rediscovered)
+        if key not in self._stays and self._choose() is None:
+            await self._ask_all(lambda caller: caller.ask(SessionHost.release_idle, 0))
+            await asyncio.sleep(RECONNECT_SECONDS)  # for the actors to say what they released
+        if key not in self._stays:
+            if (name := self._choose()) is None:
+                raise UnavailableError(
+                    f"All {len(self._hosts)} dedicated session actors are busy. "
+                    "Try again later, raise pool_size, or use placement='pooled'."
+                )
+            self._lodge(key, self._hosts.get(name) or self._add(name))
+        return await self._settled(self._stays[key])
+
+    async def wait_placed(self, key: SessionKey) -> str:
+        while key not in self._stays:
+            arrival = self._arrivals.setdefault(key, asyncio.Event())
+            await arrival.wait()
+        return await self._settled(self._stays[key])
+
+    async def discard(self, key: SessionKey, log_id: str) -> None:
+        if (stay := self._stays.get(key)) and (caller := stay.host.caller):
+            with contextlib.suppress(BrokenChannelError):
+                await caller.ask(SessionHost.discard, key, log_id)
+
+    async def announce(self) -> None:
+        """Tell the actors that the roster changed. One that is away learns it when it enrols."""
+        await self._ask_all(lambda caller: caller.ask(SessionHost.enrol, self._roster))
+
+    async def drain(self) -> None:
+        grace = self._settings.grace_seconds
+        await self._ask_all(lambda caller: caller.ask(SessionHost.drain, grace), grace)
+
+    async def _ask_all(
+        self, ask: Callable[[Caller[SessionHost]], asyncio.Future[Any]], seconds: float = 0
+    ) -> None:
+        asked = [ask(host.caller) for host in self._hosts.values() if host.caller]
+        with contextlib.suppress(TimeoutError):
+            answers = asyncio.gather(*asked, return_exceptions=True)
+            await asyncio.wait_for(asyncio.shield(answers), seconds + PATIENCE_SECONDS)
+
+    async def _wait_for_hosts(self) -> None:
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(PATIENCE_SECONDS):
+                for host in list(self._hosts.values()):
+                    await host.enrolled.wait()
+
+    def _choose(self) -> str | None:
+        loads = {name: len(host.sessions) for name, host in self._hosts.items()}
+        return choose_host(loads, self._settings)
+
+    def _add(self, name: str) -> _Host:
+        host = self._hosts[name] = _Host(name)
+        host.keeper = asyncio.create_task(self._keep(host))
+        return host
+
+    async def _keep(self, host: _Host) -> None:
+        while True:
+            self._fleet.spawn(SessionActor, host.name)
+            caller = host.caller = Caller(self._fleet.endpoint(host.name))
+            try:
+                for key in await caller.ask(SessionHost.enrol, self._roster):
+                    if key not in self._stays:
+                        self._lodge(key, host)
+                host.enrolled.set()
+                self._rescan()
+                await caller.wait_broken()
+            except (BrokenChannelError, PerdureError):
+                pass
+            finally:
+                host.enrolled.clear()
+                caller.close()
+            await asyncio.sleep(RECONNECT_SECONDS)
+
+    def _lodge(self, key: SessionKey, host: _Host) -> None:
+        stay = self._stays[key] = _Stay(host)
+        host.sessions.add(key)
+        stay.task = asyncio.create_task(self._attend(key, stay))
+        if arrival := self._arrivals.pop(key, None):
+            arrival.set()
+
+    async def _attend(self, key: SessionKey, stay: _Stay) -> None:
+        host = stay.host
+        try:
+            await asyncio.wait_for(host.enrolled.wait(), PATIENCE_SECONDS)
+            caller = host.caller
+            assert caller is not None
+            await caller.ask(SessionHost.adopt, key)
+            stay.settled.set()
+            await caller.ask(SessionHost.wait_released, key)
+        except (BrokenChannelError, TimeoutError):
+            stay.error = MovedError()
+            self._rescan()
+        except PerdureError as error:
+            stay.error = error
+        finally:
+            stay.settled.set()
+            del self._stays[key]
+            host.sessions.discard(key)
+        if not host.sessions and host.name not in self._warm and host.keeper:
+            host.keeper.cancel()
+            del self._hosts[host.name]
+            self._fleet.kill(host.name)
+
+    async def _settled(self, stay: _Stay) -> str:
+        await stay.settled.wait()
+        if stay.error is not None:
+            raise stay.error
+        return stay.host.name

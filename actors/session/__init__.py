@@ -1,0 +1,1 @@
+"""A session: pure rules, and the loop that commits what they decide before acting on it."""

@@ -1,0 +1,71 @@
+"""What can be asked of a session, and what it answers."""
+
+from typing import Literal, NamedTuple
+
+from perdure.eventstore.events import Record
+from perdure.eventstore.store import SessionKey
+from perdure.projections.messages import InputKind
+from perdure.projections.turns import Outcome
+
+
+class Say(NamedTuple):
+    kind: InputKind
+    text: str | None
+
+
+class Interrupt(NamedTuple):
+    run_id: str | None = None
+
+
+class Cancel(NamedTuple):
+    turn_id: str | None = None
+
+
+class Resume(NamedTuple):
+    pass
+
+
+class Respond(NamedTuple):
+    request_id: str
+    answer: str
+
+
+class Reconcile(NamedTuple):
+    call_id: str
+    decision: Literal["result", "error", "rerun"]
+    text: str = ""
+    reason: str | None = None
+
+
+class Fork(NamedTuple):
+    """Sent to the new session: become a copy of `source` through event `through`."""
+
+    source: SessionKey
+    source_log: str
+    through: int
+
+
+Command = Say | Interrupt | Cancel | Resume | Respond | Reconcile | Fork
+
+
+class Request(NamedTuple):
+    id: str  # indexed with the command's first event, so that sending it again is harmless
+    command: Command
+    user: str | None = None
+
+
+class Receipt(NamedTuple):
+    """A command is durable, beginning with event `seq`."""
+
+    log_id: str
+    seq: int
+    turn_id: str | None
+
+
+class Update(NamedTuple):
+    """A watcher's view of the log as of `head`."""
+
+    log_id: str
+    head: int
+    records: tuple[Record, ...]  # those it lacks; none if it is too far behind and must read them
+    outcome: Outcome | None

@@ -1,0 +1,123 @@
+"""The sessions of one process. `SessionActor` serves this; a test can run it without Ray."""
+
+import asyncio
+import contextlib
+import time
+from collections.abc import Callable
+
+from perdure.actors.channel import Endpoint
+from perdure.actors.effects import RunTool
+from perdure.actors.errors import MovedError
+from perdure.actors.session.commands import Receipt, Request, Update
+from perdure.actors.session.links import AgentLinks
+from perdure.actors.session.live import LiveSession
+from perdure.actors.session.rules import effects
+from perdure.actors.settings import Roster
+from perdure.eventstore.store import EventStore, Fence, SessionKey
+from perdure.projections.replay import replay
+from perdure.projections.turns import Outcome
+
+DRAIN_POLL_SECONDS = 0.02
+
+
+class SessionHost:
+    def __init__(
+        self,
+        store: EventStore,
+        generation: int,
+        idle_seconds: float,
+        endpoint: Callable[[str], Endpoint],
+    ) -> None:
+        self._store = store
+        self._generation = generation
+        self._links = AgentLinks(endpoint, self._wake_sessions_of)
+        self._sessions: dict[SessionKey, LiveSession] = {}
+        self._released: dict[SessionKey, asyncio.Event] = {}
+        self._sweeper = asyncio.create_task(self._sweep(idle_seconds))
+
+    # The supervisor calls these.
+
+    async def enrol(self, roster: Roster) -> list[SessionKey]:
+        """Learn the agents' actors. Returns the sessions here, for a supervisor that restarted."""
+        self._links.update(roster)
+        return list(self._sessions)
+
+    async def adopt(self, key: SessionKey) -> None:
+        """Fence the session's earlier writer, replay its log, and go on with its open turn."""
+        if key in self._sessions:
+            return
+        log = await self._store.activate(key, self._generation)
+        replayed = await replay(self._store, log.id, log.head)
+        if rival := self._sessions.get(key):
+            if rival.fence.epoch > log.epoch:
+                return
+            rival.close(MovedError())
+        fence = Fence(log.id, log.epoch, self._generation)
+        self._released[key] = asyncio.Event()
+        self._sessions[key] = LiveSession(
+            self._store, self._links, log, fence, replayed, lambda: self._forget(key)
+        )
+
+    async def wait_released(self, key: SessionKey) -> None:
+        while released := self._released.get(key):
+            await released.wait()
+
+    async def release_idle(self, idle_seconds: float) -> None:
+        deadline = time.monotonic() - idle_seconds
+        for session in list(self._sessions.values()):
+            if session.touched_at < deadline and not session.busy:
+                session.close(MovedError())
+
+    async def drain(self, grace_seconds: float) -> None:
+        """Start nothing more, and wait until the running tools' results are committed."""
+        self._links.draining = True
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(grace_seconds):
+                while any(map(_runs_a_tool, self._sessions.values())):
+                    await asyncio.sleep(DRAIN_POLL_SECONDS)
+
+    async def discard(self, key: SessionKey, log_id: str) -> None:
+        """The log was deleted: stop its work, and tell whoever waits."""
+        if (session := self._sessions.get(key)) and session.fence.log_id == log_id:
+            session.discard()
+
+    # Clients call these.
+
+    async def command(self, key: SessionKey, request: Request) -> Receipt | None:
+        return await self._session(key).command(request)
+
+    async def call(self, key: SessionKey, request: Request) -> Outcome:
+        """A command and the outcome of its turn, in one round trip."""
+        session = self._session(key)
+        receipt = await session.command(request)
+        assert receipt is not None
+        outcome = (await session.watch(None, receipt.turn_id)).outcome
+        assert outcome is not None
+        return outcome
+
+    async def watch(self, key: SessionKey, after: int | None, turn_id: str | None) -> Update:
+        return await self._session(key).watch(after, turn_id)
+
+    def _session(self, key: SessionKey) -> LiveSession:
+        if (session := self._sessions.get(key)) is None:
+            raise MovedError
+        return session
+
+    def _forget(self, key: SessionKey) -> None:
+        del self._sessions[key]
+        self._released.pop(key).set()
+
+    def _wake_sessions_of(self, agent: str) -> None:
+        for key, session in self._sessions.items():
+            if key.agent == agent:
+                session.wake()
+
+    async def _sweep(self, idle_seconds: float) -> None:
+        while True:
+            await asyncio.sleep(idle_seconds / 4)
+            await self.release_idle(idle_seconds)
+
+
+def _runs_a_tool(session: LiveSession) -> bool:
+    # A step in progress may be committing a dispatch.
+    return session.stepping or any(isinstance(each, RunTool) for each in effects(session.state))

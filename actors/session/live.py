@@ -1,0 +1,253 @@
+"""A session in memory: decide, commit, and only then answer, publish and act."""
+
+import asyncio
+import logging
+import time
+from collections import deque
+from collections.abc import Callable
+from typing import NamedTuple
+
+from perdure.actors.channel import BrokenChannelError
+from perdure.actors.effects import Report
+from perdure.actors.errors import InputError, MovedError, StateError, UnavailableError
+from perdure.actors.session.commands import Fork, Receipt, Request, Say, Update
+from perdure.actors.session.decision import World
+from perdure.actors.session.links import AgentLinks
+from perdure.actors.session.orders import Orders
+from perdure.actors.session.rules import decide
+from perdure.actors.text import describe_error
+from perdure.eventstore.errors import (
+    DamagedLogError,
+    FencedError,
+    LogDeletedError,
+    PerdureError,
+    StoreError,
+)
+from perdure.eventstore.events import Record, new_id, now_ms
+from perdure.eventstore.store import Append, EventStore, Fence, LogInfo, Summary
+from perdure.projections import events as ev
+from perdure.projections.replay import to_checkpoint
+from perdure.projections.state import SessionState, evolve
+from perdure.projections.turns import Outcome, is_live, live_outcome, past_outcome
+
+CHECKPOINT_EVERY = 128
+RECENT_EVENTS = 64
+
+logger = logging.getLogger("perdure")
+
+
+class _Asked(NamedTuple):
+    request: Request
+    answer: asyncio.Future[Receipt | None]
+
+
+class LiveSession:
+    """One activation of a log. After any failure it is dropped, and the next one replays."""
+
+    def __init__(
+        self,
+        store: EventStore,
+        links: AgentLinks,
+        log: LogInfo,
+        fence: Fence,
+        replayed: tuple[SessionState, int],
+        closed: Callable[[], None],
+    ) -> None:
+        self.fence = fence
+        self.state, self._checkpointed = replayed
+        self.touched_at = time.monotonic()
+        self.stepping = True
+        self._store = store
+        self._links = links
+        self._agent = log.key.agent
+        self._closed = closed
+        self._orders = Orders(log, self.state, links, self._heard)
+        self._recent: deque[Record] = deque(maxlen=RECENT_EVENTS)
+        self._asked: list[_Asked] = []  # stays here until answered
+        self._reports: list[Report] = []
+        self._woken = asyncio.Event()
+        self._committed = asyncio.Event()
+        self._error: PerdureError | None = None
+        self._task = asyncio.create_task(self._run())
+
+    @property
+    def busy(self) -> bool:
+        running = self.state.status == "running"
+        return bool(running or self.stepping or self._asked or self.state.dispatches)
+
+    def wake(self) -> None:
+        self._woken.set()
+
+    async def command(self, request: Request) -> Receipt | None:
+        """Returns once the command is durable; None if there was nothing for it to do."""
+        self._check_open()
+        self._asked.append(asked := _Asked(request, asyncio.get_running_loop().create_future()))
+        self.wake()
+        return await asked.answer
+
+    async def watch(self, after: int | None, turn_id: str | None) -> Update:
+        """Returns once there are events beyond `after`, or the turn has come to rest."""
+        while True:
+            self._check_open()
+            outcome = await self._outcome(turn_id) if turn_id else None
+            head = self.state.seq
+            if outcome or (after is not None and after < head):
+                lacking = 0 if after is None else head - after
+                records = tuple(self._recent)[-lacking:] if 0 < lacking <= len(self._recent) else ()
+                return Update(self.fence.log_id, head, records, outcome)
+            await self._committed.wait()
+
+    def close(self, error: PerdureError) -> None:
+        """Leave memory. Everyone who still waits gets `error`."""
+        if self._error is not None:
+            return
+        self._error = error
+        self._task.cancel()
+        self._committed.set()
+        for asked in self._asked:
+            _answer(asked, error)
+        self._closed()
+
+    def discard(self) -> None:
+        """The log is gone, so nothing is wanted of the workers any more."""
+        self._orders.place(SessionState(seq=self.state.seq + 1), ())
+        self.close(StateError("The session was deleted."))
+
+    def _fail(self, error: BaseException) -> None:
+        if isinstance(error, LogDeletedError):
+            self.discard()
+        elif isinstance(error, FencedError):
+            self.close(MovedError())
+        elif isinstance(error, PerdureError):
+            logger.warning("A session of %s is set aside for now: %s", self._agent, error)
+            self.close(error)
+        else:
+            logger.error("A session of %s failed", self._agent, exc_info=error)
+            self.close(UnavailableError(f"Internal error in a session: {describe_error(error)}"))
+
+    def _check_open(self) -> None:
+        if self._error is not None:
+            raise self._error.with_traceback(None)
+
+    async def _outcome(self, turn_id: str) -> Outcome | None:
+        if is_live(self.state, turn_id):
+            return live_outcome(self.state, turn_id)
+        if ending := await self._store.find(self.fence.log_id, ev.turn_key(turn_id)):
+            return past_outcome(ev.decode(ending))
+        raise StateError(f"This session has no turn {turn_id}. Was the session deleted?")
+
+    def _heard(self, reports: asyncio.Future[list[Report]]) -> None:
+        try:
+            self._reports += reports.result()
+        except BrokenChannelError:
+            pass  # The links wake us when they know what became of the worker.
+        except PerdureError as error:
+            self._fail(error)
+        self.wake()
+
+    async def _run(self) -> None:
+        try:
+            while True:
+                self._woken.clear()
+                self.stepping = True
+                await self._step()
+                self.stepping, self.touched_at = False, time.monotonic()
+                await self._woken.wait()
+        except Exception as error:
+            self._fail(error)
+
+    async def _step(self) -> None:
+        batch = self._asked.copy()
+        keys = [ev.request_key(asked.request.id) for asked in batch]
+        earlier = dict(zip(keys, await self._find_all(keys), strict=True))
+        reports, self._reports = self._reports, []
+        world = World(self._agent, now_ms(), new_id, self._links.workers(self._agent))
+
+        state = self.state
+        records: list[Record] = []
+        news: list[Report | None] = [*reports] or [None]
+        for report in news:
+            decision = decide(state, report, world)
+            state = decision.state
+            records += [entry.encode() for entry in decision.entries]
+        answers: list[Receipt | PerdureError | None] = []
+        for (request, _), key in zip(batch, keys, strict=True):
+            try:
+                if first := earlier[key]:
+                    _check_same(request, first)
+                else:
+                    state, new = await self._obey(state, request, world)
+                    records += new
+                    own = [record for record in new if record.key == key] or new
+                    first = earlier[key] = own[0] if own else None
+                answers.append(first and Receipt(self.fence.log_id, first.seq, first.turn_id))
+            except (InputError, StateError, DamagedLogError) as error:
+                answers.append(error)
+
+        if records:
+            await self._commit(state, records, world.now)
+        del self._asked[: len(batch)]
+        for asked, answer in zip(batch, answers, strict=True):
+            _answer(asked, answer)
+        self._orders.place(self.state, self._recent)
+
+    async def _find_all(self, keys: list[str]) -> list[Record | None]:
+        if not keys or not self.state.seq:
+            return [None] * len(keys)
+        return await asyncio.gather(*(self._store.find(self.fence.log_id, key) for key in keys))
+
+    async def _obey(
+        self, state: SessionState, request: Request, world: World
+    ) -> tuple[SessionState, list[Record]]:
+        copied: list[Record] = []
+        if isinstance(fork := request.command, Fork):
+            if state.seq:
+                raise StateError("A session with the fork's id exists. Choose another id.")
+            async for record in self._store.scan(fork.source_log, after=0, through=fork.through):
+                copied.append(record)
+                state = evolve(state, ev.decode(record))
+        decision = decide(state, request, world)
+        return decision.state, copied + [entry.encode() for entry in decision.entries]
+
+    async def _commit(self, state: SessionState, records: list[Record], now: int) -> None:
+        due = state.seq - self._checkpointed >= CHECKPOINT_EVERY
+        summary = Summary(
+            state.status, state.title, state.user, now if state.status == "running" else None
+        )
+        append = Append(
+            self.fence, self.state.seq, records, summary, to_checkpoint(state) if due else None
+        )
+        try:
+            await self._store.append(append)
+        except StoreError:
+            # It may have been committed all the same. The store recognises a repeat.
+            await self._store.append(append)
+        self.state = state
+        if due:
+            self._checkpointed = state.seq
+        self._recent += records
+        self._committed.set()
+        self._committed = asyncio.Event()
+
+
+def _check_same(request: Request, first: Record) -> None:
+    """Only `Say` takes its request id from the user, who may have used it before."""
+    if isinstance(say := request.command, Say):
+        match ev.decode(first).payload:
+            case ev.InputReceived(kind=say.kind, message=message) if say.text == (
+                message and message.text
+            ):
+                return
+        raise InputError(
+            f"The request_id {request.id!r} was already used in this session for another message. "
+            "Use a new request_id for each message."
+        )
+
+
+def _answer(asked: _Asked, answer: Receipt | PerdureError | None) -> None:
+    if asked.answer.done():
+        return
+    if isinstance(answer, PerdureError):
+        asked.answer.set_exception(answer)
+    else:
+        asked.answer.set_result(answer)

@@ -1,0 +1,74 @@
+"""Keeping each worker told of what one session wants, and listening for its reports."""
+
+import asyncio
+from collections.abc import Callable, Reversible
+from itertools import takewhile
+from typing import NamedTuple
+
+from perdure.actors.agent.worker import AgentWorker
+from perdure.actors.effects import Effect, Order, Reason, Report
+from perdure.actors.session.links import AgentLinks
+from perdure.actors.session.rules import effects
+from perdure.eventstore.events import Record
+from perdure.eventstore.store import LogInfo
+from perdure.projections.state import SessionState
+from perdure.projections.transcript import MESSAGE_TYPES
+
+
+class _Standing(NamedTuple):
+    effects: tuple[Effect, ...]
+    reports: asyncio.Future[list[Report]]
+
+
+class Orders:
+    def __init__(
+        self,
+        log: LogInfo,
+        replayed: SessionState,
+        links: AgentLinks,
+        heard: Callable[[asyncio.Future[list[Report]]], None],
+    ) -> None:
+        self._log = log
+        self._links = links
+        self._heard = heard
+        self._briefed = replayed.seq
+        # Whoever an earlier activation left working must hear from this one, if only to stop.
+        self._standing: dict[str, _Standing | None] = {
+            dispatch.worker: None for dispatch in replayed.dispatches
+        }
+
+    def place(self, state: SessionState, recent: Reversible[Record]) -> None:
+        """Call this only with a committed state: it is what starts models and tools."""
+        wanted: dict[str, list[Effect]] = {worker: [] for worker in self._standing}
+        for effect in effects(state):
+            wanted.setdefault(effect.dispatch.worker, []).append(effect)
+        for worker, its_effects in wanted.items():
+            log = self._log
+            order = Order(log.key, state.user, log.id, log.epoch, state.seq, tuple(its_effects))
+            self._place(worker, order, recent)
+
+    def _place(self, worker: str, order: Order, recent: Reversible[Record]) -> None:
+        standing = self._standing.get(worker)
+        if standing and standing.effects == order.effects and not standing.reports.done():
+            return
+        if (caller := self._links.caller(worker)) is None:
+            workers = self._links.workers(order.key.agent)
+            if workers is not None and worker not in workers.alive:
+                self._standing.pop(worker, None)
+        elif not order.effects:
+            caller.tell(AgentWorker.fill, order)
+            del self._standing[worker]
+        else:
+            reports = caller.ask(AgentWorker.fill, self._with_messages(order, recent))
+            reports.add_done_callback(self._heard)
+            self._standing[worker] = _Standing(order.effects, reports)
+
+    def _with_messages(self, order: Order, recent: Reversible[Record]) -> Order:
+        """A model call brings what is new. A worker that finds a gap reads the store."""
+        first = order.effects[0]
+        if not isinstance(first, Reason) or first.dispatch.seq <= self._briefed:
+            return order
+        new = list(takewhile(lambda record: record.seq > self._briefed, reversed(recent)))
+        self._briefed = order.head
+        messages = tuple(record for record in reversed(new) if record.type in MESSAGE_TYPES)
+        return order._replace(messages=messages, messages_after=order.head - len(new))

@@ -1,0 +1,242 @@
+"""The session as a pure state machine: `decide` gives events, `effects` what should be running.
+
+An input adds the events that record it; `advance` then adds whatever follows. Recovery has no
+path of its own: it is `decide` with no input, on the state that replay gave.
+"""
+
+from perdure.actors import limits
+from perdure.actors.effects import (
+    CutOff,
+    Effect,
+    ModelFailed,
+    Progressed,
+    Reason,
+    Replied,
+    Report,
+    Returned,
+    RunTool,
+    Streamed,
+    Suspended,
+)
+from perdure.actors.errors import InputError, StateError, StillStoppingError
+from perdure.actors.session import commands as cmd
+from perdure.actors.session import react
+from perdure.actors.session.decision import Decision, World
+from perdure.projections import events as ev
+from perdure.projections.messages import INPUT_KIND, Message, Text
+from perdure.projections.state import Call, ModelCall, SessionState
+
+
+def decide(state: SessionState, input: cmd.Request | Report | None, world: World) -> Decision:
+    """Raises `InputError` or `StateError` for a command that does not fit."""
+    decision = Decision(state, world)
+    if isinstance(input, Report):
+        _hear(decision, input)
+    elif input is not None:
+        _obey(decision, input)
+    react.advance(decision)
+    return decision
+
+
+def effects(state: SessionState) -> list[Effect]:
+    """Every committed dispatch whose outcome is not committed yet."""
+    if (turn := state.open_turn) is None:
+        return []
+    if model := turn.model:
+        return [Reason(model.dispatch, model.id, model.purpose)]
+    return [
+        RunTool(
+            call.dispatch,
+            call.use,
+            turn.id,
+            repeat=call.idempotent and bool(call.cutoffs),
+            isolate=call.cutoffs.count("lost") >= limits.LOSSES_BEFORE_ISOLATION,
+            stop=turn.stopping is not None or not call.running,
+            abandoned=not call.running,
+        )
+        for call in turn.calls
+        if call.dispatch
+    ]
+
+
+def _obey(d: Decision, request: cmd.Request) -> None:
+    command = request.command
+    if request.user is not None and d.state.seq and request.user != d.state.user:
+        raise InputError(
+            f"This session was not created for user {request.user!r}, and a session's user never "
+            "changes. Use another session id."
+        )
+    if isinstance(command, cmd.Say) and not d.state.seq:
+        d.emit_for(None, None, ev.SessionCreated(agent=d.world.agent, user=request.user))
+    first = len(d.entries)
+    match command:
+        case cmd.Say():
+            _say(d, command)
+        case cmd.Interrupt():
+            _interrupt(d, command)
+        case cmd.Cancel():
+            _cancel(d, command)
+        case cmd.Resume():
+            _resume(d)
+        case cmd.Respond():
+            _respond(d, command)
+        case cmd.Reconcile():
+            _reconcile(d, command)
+        case cmd.Fork():
+            _fork(d, command)
+    if len(d.entries) > first and d.entries[first].key is None:
+        d.entries[first] = d.entries[first]._replace(key=ev.request_key(request.id))
+
+
+def _say(d: Decision, say: cmd.Say) -> None:
+    waiting = d.state.queue if say.kind == "submit" else d.state.inputs
+    if len(waiting) >= limits.WAITING_INPUTS:
+        raise StateError(
+            f"{len(waiting)} messages are already waiting in this session. "
+            "Let its turn finish, or cancel it."
+        )
+    message = None
+    if say.text is not None:
+        message = Message(
+            id=d.world.new_id(),
+            role="user",
+            content=(Text(text=say.text),),
+            metadata={} if say.kind == "submit" else {INPUT_KIND: say.kind},
+            timestamp=d.world.now,
+        )
+    received = ev.InputReceived(kind=say.kind, message=message)
+    if say.kind == "steer":
+        if d.state.status != "running" or d.turn.stopping:
+            raise StateError("No turn is running, so there is none to steer. Submit the message.")
+        d.emit(received)
+    elif message is None and d.state.turn is None and not d.state.title:
+        raise InputError("This session has no messages to answer yet. Pass a message.")
+    else:
+        d.emit_for(d.world.new_id() if say.kind == "submit" else None, None, received)
+
+
+def _interrupt(d: Decision, interrupt: cmd.Interrupt) -> None:
+    if d.state.status != "running":
+        return
+    if interrupt.run_id not in (None, d.turn.run_id):
+        raise StateError(f"Run {interrupt.run_id} is over; the running one is {d.turn.run_id}.")
+    if not d.turn.stopping:
+        d.emit(ev.StopRequested(intent="interrupt"))
+
+
+def _cancel(d: Decision, cancel: cmd.Cancel) -> None:
+    turn = d.state.open_turn
+    if any(queued.turn_id == cancel.turn_id for queued in d.state.queue):
+        d.emit_for(cancel.turn_id, None, ev.TurnCancelled(reason="CANCELLED"))
+    elif turn and cancel.turn_id in (None, turn.id) and turn.stopping != "cancel":
+        d.emit(ev.StopRequested(intent="cancel"))
+
+
+def _resume(d: Decision) -> None:
+    turn = d.state.turn
+    if turn and turn.stopping:
+        raise StillStoppingError(turn.id)
+    if pending := d.state.pending:
+        verb = "reconcile" if pending[0].kind == "unknown_outcome" else "respond to"
+        raise StateError(
+            f"The turn waits for request {pending[0].request_id} ({pending[0].call.name}). "
+            f"To go on, {verb} it; or cancel the turn."
+        )
+    if d.state.status not in ("interrupted", "failed"):
+        raise StateError(
+            f"There is nothing to resume: the session is {d.state.status}. "
+            "Only the latest turn resumes, once it is interrupted or has failed."
+        )
+    react.resume(d)
+
+
+def _respond(d: Decision, respond: cmd.Respond) -> None:
+    call = _waiting_call(d, respond.request_id, "external_execution")
+    react.resolve(d, call)
+    react.record_result(d, call, "success", respond.answer)
+    _go_on_if_settled(d)
+
+
+def _reconcile(d: Decision, reconcile: cmd.Reconcile) -> None:
+    call = _waiting_call(d, reconcile.call_id, "unknown_outcome")
+    decision = reconcile.decision
+    d.emit(ev.RecoveryApplied(tool_call_id=call.use.id, decision=decision, reason=reconcile.reason))
+    react.resolve(d, call)
+    if decision != "rerun":
+        failed = decision == "error"
+        text = reconcile.text
+        react.record_result(d, call, "error" if failed else "success", text, reconciled=True)
+    _go_on_if_settled(d)
+
+
+def _waiting_call(d: Decision, id: str, kind: ev.RequestKind) -> Call:
+    for call in d.state.turn.calls if d.state.turn else ():
+        if call.request is None or id not in (call.request.request_id, call.use.id):
+            continue
+        if call.request.kind == kind:
+            return call
+        verb = "respond" if kind == "unknown_outcome" else "reconcile"
+        raise InputError(f"Request {id} is of kind {call.request.kind}: settle it with {verb}().")
+    open_ids = ", ".join(pending.request_id for pending in d.state.pending) or "none"
+    raise InputError(f"Request {id!r} is unknown or already settled. Open requests: {open_ids}.")
+
+
+def _go_on_if_settled(d: Decision) -> None:
+    # A suspended turn goes on by itself. An interrupted one needs a person, and here is one.
+    if d.turn.status == "interrupted" and not d.state.pending:
+        react.resume(d)
+
+
+def _fork(d: Decision, fork: cmd.Fork) -> None:
+    """The state is the source's, as of the last copied event."""
+    if d.state.open_turn:
+        raise InputError("That turn never started, so a fork cannot branch after it.")
+    d.emit_for(None, None, ev.SessionForked(source=fork.source.id, source_log=fork.source_log))
+    for queued in d.state.queue:
+        d.emit_for(queued.turn_id, None, ev.TurnCancelled(reason="FORKED"))
+
+
+def _hear(d: Decision, report: Report) -> None:
+    """A report counts only while its dispatch is open, so repeats and stragglers do nothing."""
+    if (turn := d.state.open_turn) is None:
+        return
+    if turn.model and turn.model.dispatch.seq == report.dispatch_seq:
+        _hear_model(d, turn.model, report)
+    for call in turn.calls:
+        if call.dispatch and call.dispatch.seq == report.dispatch_seq:
+            _hear_tool(d, call, report)
+
+
+def _hear_model(d: Decision, model: ModelCall, report: Report) -> None:
+    match report.news:
+        case Streamed(model.dispatch.chunks, chunk):
+            d.emit(ev.ModelChunk(model_call_id=model.id, chunk=chunk))
+        case Replied(content, usage, idempotent):
+            message = Message(
+                id=model.id,
+                role="assistant",
+                name=d.world.agent,
+                content=content,
+                usage=usage,
+                timestamp=d.world.now,
+            )
+            d.emit(ev.AssistantMessage(message=message))
+            for use in message.tool_calls:
+                d.emit(ev.ToolRequested(call=use, idempotent=use.id in idempotent))
+        case ModelFailed(error):
+            react.fail(d, model, error)
+
+
+def _hear_tool(d: Decision, call: Call, report: Report) -> None:
+    assert call.dispatch is not None
+    match report.news:
+        case Progressed(call.dispatch.chunks, notes):
+            d.emit(ev.ToolChunk(tool_call_id=call.use.id, chunk=notes))
+        case Returned(state, text):
+            react.resolve(d, call)
+            react.record_result(d, call, state, text)
+        case Suspended(reason):
+            react.resolve(d, call)
+            react.ask(d, call, "external_execution", reason)
+        case CutOff(cause) if call.running or cause != "abandoned":
+            react.cut_off(d, call, cause)

@@ -1,0 +1,27 @@
+"""What the process that starts a runtime decides for all of its actors."""
+
+from typing import Literal, NamedTuple
+
+Placement = Literal["pooled", "dedicated"]
+
+
+class Settings(NamedTuple):
+    placement: Placement
+    pool_size: int
+    idle_seconds: float
+    grace_seconds: float
+
+
+class Charter(NamedTuple):
+    """All that an actor needs to find its runtime, also after Ray has restarted it."""
+
+    namespace: str
+    node_id: str  # a file store is on one machine, so every actor is too
+    store_url: str
+    generation: int
+    detached: bool  # whether the runtime outlives its drivers
+    settings: Settings
+
+
+Roster = dict[str, list[str]]
+"""The actors of each agent, oldest first. The last takes new work; the others finish theirs."""

@@ -1,0 +1,144 @@
+"""Places sessions, registers agents, and wakes open turns. No turn's hot path comes through here.
+
+All of its state can be rebuilt: the actors are named, the session actors know what they hold,
+and the store knows what is due.
+"""
+
+import asyncio
+import contextlib
+import logging
+from collections.abc import Coroutine
+from typing import Any
+
+from perdure.actors.agent.worker import AgentWorker
+from perdure.actors.channel import RECONNECT_SECONDS, BrokenChannelError, Caller
+from perdure.actors.cluster.fleet import Actor, Fleet
+from perdure.actors.errors import ConfigurationError, MovedError
+from perdure.actors.pool import Pool
+from perdure.actors.settings import Charter, Roster
+from perdure.eventstore.errors import FencedError, PerdureError, StoreError
+from perdure.eventstore.events import now_ms
+from perdure.eventstore.opening import open_store
+from perdure.eventstore.store import EventStore, Fence, SessionKey
+
+SCAN_SECONDS = 2  # catches what no death announces, such as a disk that has room again
+LOAD_ATTEMPTS = 3
+_ROSTER = "roster"
+
+logger = logging.getLogger("perdure")
+
+
+class Supervisor:
+    def __init__(self, charter: Charter, store: EventStore) -> None:
+        self._charter = charter
+        self._store = store
+        self._fleet = Fleet(charter)
+        self._roster: Roster = self._fleet.recall(_ROSTER) or {}
+        self._scan_now = asyncio.Event()
+        self._tasks: set[asyncio.Task[None]] = set()
+        self._pool = Pool(self._fleet, charter.settings, self._roster, self._scan_now.set)
+        for agent, actors in self._roster.items():
+            for actor in actors[:-1]:
+                self._background(self._retire(agent, actor))
+        self._background(self._wake_sessions())
+
+    async def register(self, agent: str, actor: str) -> None:
+        """Give an agent's new work to an actor. Its predecessor finishes the calls that it has."""
+        if actor in self._roster.get(agent, ()):
+            return
+        await self._check_loaded(agent, actor)
+        actors = self._roster.setdefault(agent, [])
+        if actor not in actors:
+            actors.append(actor)
+            await self._publish()
+            self._scan_now.set()
+            if predecessors := actors[: actors.index(actor)]:
+                self._background(self._retire(agent, predecessors[-1]))
+
+    async def agents(self) -> list[str]:
+        return list(self._roster)
+
+    async def locate(self, key: SessionKey) -> str:
+        """The actor that has the session, which is activated if none has."""
+        return await self._pool.place(key)
+
+    async def wait_active(self, key: SessionKey) -> str:
+        """Like `locate` for a reader, which starts nothing and waits until someone else does."""
+        return await self._pool.wait_placed(key)
+
+    async def erase(self, key: SessionKey, log_id: str) -> None:
+        """Delete a log, even a damaged one. The id keeps a repeat off its successor."""
+        log = await self._store.describe(key)
+        if log is not None and log.id == log_id:
+            try:
+                await self._store.delete(Fence(log_id, log.epoch, self._charter.generation))
+            except FencedError:
+                raise MovedError from None
+        await self._pool.discard(key, log_id)
+
+    async def drain(self) -> None:
+        await self._pool.drain()
+
+    async def _check_loaded(self, agent: str, actor: str) -> None:
+        for _ in range(LOAD_ATTEMPTS):
+            caller: Caller[AgentWorker] = Caller(self._fleet.endpoint(actor))
+            try:
+                return await caller.ask(AgentWorker.check)
+            except BrokenChannelError:
+                await asyncio.sleep(1)
+            finally:
+                caller.close()
+        raise ConfigurationError(f"The process of agent {agent!r} keeps dying while it loads.")
+
+    async def _retire(self, agent: str, actor: str) -> None:
+        caller: Caller[AgentWorker] = Caller(self._fleet.endpoint(actor))
+        while True:
+            try:
+                await caller.ask(AgentWorker.retire)
+                break
+            except BrokenChannelError:
+                if actor not in self._fleet.names():
+                    break
+                await asyncio.sleep(RECONNECT_SECONDS)
+                caller = Caller(self._fleet.endpoint(actor))
+        caller.close()
+        # Killed first: once it is off the roster, its calls count as lost.
+        self._fleet.kill(actor)
+        self._roster[agent].remove(actor)
+        await self._publish()
+
+    async def _publish(self) -> None:
+        self._fleet.remember(_ROSTER, self._roster)
+        await self._pool.announce()
+
+    async def _wake_sessions(self) -> None:
+        while True:
+            self._scan_now.clear()
+            try:
+                if (await self._store.owner()).generation != self._charter.generation:
+                    self._fleet.disband()
+                    return
+                for key in await self._store.due(now_ms()):
+                    if key.agent in self._roster and not self._pool.has(key):
+                        self._background(self._wake(key))
+            except StoreError as error:
+                logger.warning("Open turns cannot be woken: %s", error)
+            with contextlib.suppress(TimeoutError):
+                await asyncio.wait_for(self._scan_now.wait(), SCAN_SECONDS)
+
+    async def _wake(self, key: SessionKey) -> None:
+        # The next scan tries again, and a client that asks gets the error.
+        with contextlib.suppress(PerdureError):
+            await self._pool.place(key)
+
+    def _background(self, work: Coroutine[Any, Any, None]) -> None:
+        self._tasks.add(task := asyncio.create_task(work))
+        task.add_done_callback(self._tasks.discard)
+
+
+class SupervisorActor(Actor):
+    async def _start(self, charter: Charter, name: str) -> Supervisor:
+        store = await open_store(charter.store_url, create=False)
+        if charter.detached:
+            await store.hold(charter.generation)
+        return Supervisor(charter, store)

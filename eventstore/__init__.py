@@ -1,0 +1,1 @@
+"""Append-only, fenced logs of versioned JSON events. Knows nothing of agents or Ray."""

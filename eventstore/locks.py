@@ -1,0 +1,50 @@
+"""File locks. The kernel drops them when their process dies, so there is no lease to wait out."""
+
+import asyncio
+import fcntl
+import os
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from pathlib import Path
+
+
+class FileLock:
+    """One open lock file. Two of these exclude each other, within a process too."""
+
+    def __init__(self, path: Path) -> None:
+        self._fd = os.open(path, os.O_RDONLY | os.O_CREAT, 0o666)
+
+    def try_lock(self, *, shared: bool = False) -> bool:
+        try:
+            fcntl.flock(self._fd, (fcntl.LOCK_SH if shared else fcntl.LOCK_EX) | fcntl.LOCK_NB)
+        except BlockingIOError:
+            return False
+        return True
+
+    def lock(self, *, shared: bool = False) -> None:
+        fcntl.flock(self._fd, fcntl.LOCK_SH if shared else fcntl.LOCK_EX)
+
+    def close(self) -> None:
+        # Closing alone would leave the lock with any child that was forked meanwhile.
+        fcntl.flock(self._fd, fcntl.LOCK_UN)
+        os.close(self._fd)
+
+
+@asynccontextmanager
+async def exclusive(path: Path, timeout: float) -> AsyncIterator[None]:
+    """Hold a lock file, queueing in the kernel for at most `timeout` seconds."""
+    lock = FileLock(path)
+    if not lock.try_lock():
+        queued = asyncio.get_running_loop().run_in_executor(None, lock.lock)
+        try:
+            await asyncio.wait_for(asyncio.shield(queued), timeout)
+        except BaseException as error:
+            # The thread cannot be called back, so give the lock up once it arrives.
+            queued.add_done_callback(lambda _: lock.close())
+            if isinstance(error, TimeoutError):
+                raise TimeoutError(f"another process has held {path} for {timeout:g} s") from None
+            raise
+    try:
+        yield
+    finally:
+        lock.close()

@@ -1,0 +1,57 @@
+"""A runtime for LLM agents whose conversations outlive any process."""
+
+from perdure.actors.agent.agent import Agent
+from perdure.actors.agent.model import Model, ModelRequest, ToolCallChunk, ToolSchema
+from perdure.actors.agent.tools import Suspend, Tool, ToolContext, tool
+from perdure.actors.errors import ConfigurationError, InputError, StateError, UnavailableError
+from perdure.blocking import Runtime, Session, Turn
+from perdure.events import Event
+from perdure.eventstore.errors import PerdureError, StoreError, StoreOwnedError
+from perdure.projections.events import Pending
+from perdure.projections.items import Item
+from perdure.projections.messages import Message, Text, ToolResult, ToolUse, Usage
+from perdure.projections.snapshot import Snapshot
+from perdure.projections.turns import Outcome, TurnState
+from perdure.reading import SessionInfo
+from perdure.runtime import AsyncRuntime
+from perdure.session import AsyncSession
+from perdure.turn import AsyncTurn, TurnFailedError, TurnTimeoutError
+
+__all__ = [
+    "Agent",
+    "AsyncRuntime",
+    "AsyncSession",
+    "AsyncTurn",
+    "ConfigurationError",
+    "Event",
+    "InputError",
+    "Item",
+    "Message",
+    "Model",
+    "ModelRequest",
+    "Outcome",
+    "Pending",
+    "PerdureError",
+    "Runtime",
+    "Session",
+    "SessionInfo",
+    "Snapshot",
+    "StateError",
+    "StoreError",
+    "StoreOwnedError",
+    "Suspend",
+    "Text",
+    "Tool",
+    "ToolCallChunk",
+    "ToolContext",
+    "ToolResult",
+    "ToolSchema",
+    "ToolUse",
+    "Turn",
+    "TurnFailedError",
+    "TurnState",
+    "TurnTimeoutError",
+    "UnavailableError",
+    "Usage",
+    "tool",
+]

@@ -1,0 +1,260 @@
+"""The blocking API. Each method runs its `Async` twin on a private event loop."""
+
+import asyncio
+import atexit
+import contextlib
+import os
+import threading
+from collections.abc import AsyncGenerator, Coroutine, Generator, Iterable
+from concurrent.futures import CancelledError
+from typing import Any, Self, TypeVar
+
+from perdure.actors.agent.agent import Agent
+from perdure.actors.errors import closed_error
+from perdure.actors.settings import Placement
+from perdure.events import Event
+from perdure.eventstore.opening import DEFAULT_STORE
+from perdure.projections.snapshot import DEFAULT_ITEMS, Snapshot
+from perdure.projections.turns import Outcome
+from perdure.reading import SessionInfo
+from perdure.runtime import GRACE_SECONDS, IDLE_SECONDS, AsyncRuntime
+from perdure.session import UNSET, AsyncSession
+from perdure.turn import AsyncTurn
+
+T = TypeVar("T")
+
+
+class _Loop:
+    """An event loop in a thread of its own, so it works where one already runs: in a notebook."""
+
+    def __init__(self) -> None:
+        self._loop = asyncio.new_event_loop()
+        self._stopping = asyncio.Event()
+        self._stopped = False
+        self._lock = threading.Lock()
+        self._thread = threading.Thread(target=self._serve, name="perdure", daemon=True)
+        self._thread.start()
+
+    def run(self, work: Coroutine[Any, Any, T]) -> T:
+        with self._lock:
+            if self._stopped:
+                work.close()
+                raise closed_error()
+            future = asyncio.run_coroutine_threadsafe(work, self._loop)
+        try:
+            return future.result()
+        except CancelledError:
+            raise closed_error() from None
+        finally:
+            future.cancel()  # after Ctrl-C, stop waiting
+
+    def iterate(self, events: AsyncGenerator[T, None]) -> Generator[T, None, None]:
+        async def step() -> T | None:
+            return await anext(events, None)
+
+        # Once it is dropped, the loop's own hooks close the generator.
+        while (event := self.run(step())) is not None:
+            yield event
+
+    def stop(self) -> None:
+        with self._lock:
+            if not self._stopped:
+                self._stopped = True
+                self._loop.call_soon_threadsafe(self._stopping.set)
+        self._thread.join()
+
+    def _serve(self) -> None:
+        # At exit, Python 3.12 refuses the thread that a runner starts in order to clean up.
+        with contextlib.suppress(RuntimeError), asyncio.Runner(loop_factory=self._adopt) as runner:
+            runner.run(self._stopping.wait())
+
+    def _adopt(self) -> asyncio.AbstractEventLoop:
+        asyncio.set_event_loop(self._loop)
+        return self._loop
+
+
+class Turn:
+    """A turn that is durably accepted. It runs whether or not anyone waits for it."""
+
+    def __init__(self, loop: _Loop, turn: AsyncTurn) -> None:
+        self.id: str = turn.id
+        self._loop = loop
+        self._turn = turn
+
+    def wait(self, timeout: float | None = None) -> Outcome:
+        """Return when the turn ends, needs a person, or is parked. Raises if it failed."""
+        return self._loop.run(self._turn.wait(timeout))
+
+    def events(self) -> Generator[Event, None, None]:
+        """The turn's events, from the command that gave this handle until `wait` would return."""
+        return self._loop.iterate(self._turn.events())
+
+    def cancel(self) -> bool:
+        """End this turn for good, queued or not. False if it is already over."""
+        return self._loop.run(self._turn.cancel())
+
+    def __repr__(self) -> str:
+        return repr(self._turn)
+
+
+class Session:
+    """A conversation with one agent. `AsyncSession` documents each method in full."""
+
+    def __init__(self, loop: _Loop, session: AsyncSession) -> None:
+        self.agent: str = session.agent
+        self.id: str = session.id
+        self._loop = loop
+        self._session = session
+
+    def call(
+        self,
+        message: str | None = None,
+        *,
+        request_id: str | None = None,
+        timeout: float | None = None,
+    ) -> Outcome:
+        """Submit a turn and wait for it. Raises if it failed."""
+        return self._loop.run(self._session.call(message, request_id=request_id, timeout=timeout))
+
+    def submit(self, message: str | None = None, *, request_id: str | None = None) -> Turn:
+        """Queue a turn. The same `request_id` and message give the same turn, however often."""
+        return self._turn(self._session.submit(message, request_id=request_id))
+
+    def stream(
+        self, message: str | None = None, *, request_id: str | None = None
+    ) -> Generator[Event, None, None]:
+        """Submit a turn and yield its committed events. Leaving early does not stop it."""
+        return self.submit(message, request_id=request_id).events()
+
+    def steer(self, message: str, *, request_id: str | None = None) -> Turn:
+        """Add a message to the running turn's next step, forcing one more if need be."""
+        return self._turn(self._session.steer(message, request_id=request_id))
+
+    def inject(self, message: str, *, request_id: str | None = None) -> None:
+        """Add a message to the context without starting any work."""
+        self._loop.run(self._session.inject(message, request_id=request_id))
+
+    def interrupt(self, *, run_id: str | None = None) -> bool:
+        """Ask the running turn to pause, if it is still in `run_id`. False if none is running."""
+        return self._loop.run(self._session.interrupt(run_id=run_id))
+
+    def resume(self) -> Turn:
+        """Continue the latest turn after an interrupt or a failure."""
+        return self._turn(self._session.resume())
+
+    def cancel(self) -> bool:
+        """End the open turn for good, so that the queue moves on. False if none is open."""
+        return self._loop.run(self._session.cancel())
+
+    def respond(self, request_id: str, answer: object) -> Turn:
+        """Answer a pending request. Anything but a string reaches the model as JSON."""
+        return self._turn(self._session.respond(request_id, answer))
+
+    def reconcile(
+        self,
+        call_id: str,
+        *,
+        result: object = UNSET,
+        error: str | None = None,
+        rerun: bool = False,
+        reason: str | None = None,
+    ) -> Turn:
+        """Settle an unknown outcome with one of `result`, `error` and `rerun`."""
+        return self._turn(
+            self._session.reconcile(call_id, result=result, error=error, rerun=rerun, reason=reason)
+        )
+
+    def snapshot(self, *, limit: int = DEFAULT_ITEMS, before: int | None = None) -> Snapshot:
+        """The latest `limit` items, or those before `before`, and the state, as of one event."""
+        return self._loop.run(self._session.snapshot(limit=limit, before=before))
+
+    def events(self, after: int | str = 0, *, follow: bool = False) -> Generator[Event, None, None]:
+        """The log after a seq or a cursor. With `follow`, go on until the session is deleted."""
+        return self._loop.iterate(self._session.events(after, follow=follow))
+
+    def fork(self, new_id: str, *, at: str | None = None) -> "Session":
+        """Copy the history through the turn `at`, or all that is finished, into a new session."""
+        return Session(self._loop, self._loop.run(self._session.fork(new_id, at=at)))
+
+    def delete(self) -> None:
+        """Stop the session's work and erase its log. The id can then be used afresh."""
+        self._loop.run(self._session.delete())
+
+    def _turn(self, work: Coroutine[Any, Any, AsyncTurn]) -> Turn:
+        return Turn(self._loop, self._loop.run(work))
+
+    def __repr__(self) -> str:
+        return repr(self._session)
+
+
+class Runtime:
+    """Runs agents over a store. It starts at once, and closes with its `with` block or at exit.
+
+    It is safe to share between threads. `AsyncRuntime` documents the arguments.
+    """
+
+    def __init__(
+        self,
+        agents: Iterable[Agent] = (),
+        *,
+        store: str | os.PathLike[str] = DEFAULT_STORE,
+        address: str | None = None,
+        placement: Placement = "pooled",
+        pool_size: int | None = None,
+        idle_seconds: float = IDLE_SECONDS,
+        grace_seconds: float = GRACE_SECONDS,
+        take_over: bool = False,
+    ) -> None:
+        self._runtime = AsyncRuntime(
+            agents,
+            store=store,
+            address=address,
+            placement=placement,
+            pool_size=pool_size,
+            idle_seconds=idle_seconds,
+            grace_seconds=grace_seconds,
+            take_over=take_over,
+        )
+        self._loop = _Loop()
+        try:
+            self._loop.run(self._runtime.start())
+        except BaseException:
+            self._loop.stop()
+            raise
+        self._open = True
+        atexit.register(self.close)
+
+    def close(self) -> None:
+        """Leave. The last driver of an embedded runtime lets running tools finish, then ends it."""
+        if not self._open:
+            return
+        self._open = False
+        atexit.unregister(self.close)
+        try:
+            self._loop.run(self._runtime.close())
+        finally:
+            self._loop.stop()
+
+    def session(self, agent: Agent | str, id: str, *, user: str | None = None) -> Session:
+        """A handle on a conversation. Its first message creates it, for `user` if one is given."""
+        return Session(self._loop, self._runtime.session(agent, id, user=user))
+
+    def call(self, agent: Agent | str, message: str, *, timeout: float | None = None) -> Outcome:
+        """One turn, in a session that is deleted when this returns or raises."""
+        return self._loop.run(self._runtime.call(agent, message, timeout=timeout))
+
+    def sessions(
+        self,
+        agent: Agent | str | None = None,
+        *,
+        after: SessionInfo | None = None,
+        limit: int = 100,
+    ) -> list[SessionInfo]:
+        """A page of stored sessions, ordered by agent and id. `after` is the last of a page."""
+        return self._loop.run(self._runtime.sessions(agent, after=after, limit=limit))
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()

@@ -1,0 +1,46 @@
+"""Refusing bad arguments in the caller's process, before anything is sent or stored."""
+
+from perdure.actors import limits
+from perdure.actors.errors import InputError
+from perdure.actors.text import as_text, storable
+
+
+def checked_id(value: object, what: str) -> str:
+    if not isinstance(value, str) or not value.strip() or len(value) > limits.ID_CHARS:
+        raise InputError(
+            f"A {what} must be a string of 1 to {limits.ID_CHARS} characters and not blank; "
+            f"got {value!r:.60}."
+        )
+    # Replacing such characters would make two ids one.
+    if "\0" in value or storable(value) != value:
+        raise InputError(f"A {what} cannot hold NUL or a lone surrogate; got {value!r:.60}.")
+    return value
+
+
+def checked_text(value: object, what: str) -> str:
+    if not isinstance(value, str):
+        raise InputError(f"The {what} must be a string, not {type(value).__name__}.")
+    if not value.strip():
+        raise InputError(f"The {what} is blank. Write something in it.")
+    return _within_limit(storable(value), what)
+
+
+def checked_result(value: object, what: str) -> str:
+    """Something that stands in for a tool's return value, and is converted like one."""
+    return _within_limit(as_text(value), what)
+
+
+def checked_count(value: object, what: str, least: int, most: int = 2**62) -> int:
+    if not isinstance(value, int) or not least <= value <= most:
+        bounds = f"at least {least}" if most == 2**62 else f"from {least} to {most:,}"
+        raise InputError(f"{what} must be a whole number, {bounds}; got {value!r:.60}.")
+    return value
+
+
+def _within_limit(text: str, what: str) -> str:
+    if len(text) > limits.MESSAGE_CHARS:
+        raise InputError(
+            f"The {what} has {len(text):,} characters, and the limit is "
+            f"{limits.MESSAGE_CHARS:,}. Send it in parts, or let a tool read it."
+        )
+    return text

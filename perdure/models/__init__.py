@@ -1,0 +1,30 @@
+"""The models that have names."""
+
+from perdure.actors.agent.agent import Agent
+from perdure.actors.agent.definition import Definition
+from perdure.actors.agent.model import Model
+from perdure.actors.errors import ConfigurationError
+from perdure.models.demo import DemoModel
+from perdure.models.openai import OpenAIModel
+
+__all__ = ["DemoModel", "OpenAIModel"]
+
+
+def resolve(agent: Agent) -> Definition:
+    """The agent with its model's name looked up, which checks that the model has its key."""
+    model = _named(agent.model) if isinstance(agent.model, str) else agent.model
+    supplied = model.tools if isinstance(model, DemoModel) else ()
+    tools = {each.name: each for each in (*supplied, *agent.tools)}
+    return Definition(agent.name, model, agent.instructions, tools, agent.max_iterations)
+
+
+def _named(name: str) -> Model:
+    provider, _, model = (part.strip() for part in name.partition(":"))
+    match provider.lower(), model:
+        case "demo", "":
+            return DemoModel()
+        case "openai", _ if model:
+            return OpenAIModel(model)
+    raise ConfigurationError(
+        f"There is no model {name!r}. Use 'demo', 'openai:NAME' or a Model object."
+    )

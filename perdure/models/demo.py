@@ -1,0 +1,119 @@
+"""An offline, deterministic model for trying things out. It needs no key."""
+
+import asyncio
+import json
+from collections.abc import AsyncIterator, Sequence
+
+from perdure.actors.agent.model import ModelRequest, ToolCallChunk
+from perdure.actors.agent.tools import ToolContext, tool
+from perdure.actors.text import excerpt
+from perdure.projections.messages import INPUT_KIND, Message
+
+CHAR_SECONDS = 0.012
+SLOW_CHAR_SECONDS = 0.1
+ARGUMENT_CHARS = 3
+ARGUMENT_SECONDS = 0.2
+PROGRESS_STEPS = 4
+PROGRESS_SECONDS = 2.0
+QUOTED_CHARS = 200
+
+_Call = tuple[str, dict[str, str]]
+
+
+class DemoModel:
+    """Reports what it remembers. `/slow` works through three tools, and `/ask` asks a question.
+
+    An agent with this model is given those tools.
+
+    Args:
+        speed: How many times faster than its usual, watchable pace it runs.
+    """
+
+    def __init__(self, speed: float = 1.0) -> None:
+        self._speed = speed
+        self.tools = (
+            tool(self.demo_lookup, idempotent=True),
+            tool(self.demo_verify, idempotent=True),
+            tool(self.ask_user, external=True),
+        )
+
+    async def stream(self, request: ModelRequest) -> AsyncIterator[str | ToolCallChunk]:
+        command, results, guidance = _current_turn(request.messages)
+        name = command.split()[0].lower() if command and request.tools else ""
+        calls: list[_Call] = []
+        if name == "/slow":
+            text, calls = _slow_step(len(results))
+        elif name == "/ask" and not results:
+            text = "I need something from you first."
+            calls = [("ask_user", {"question": "What should I call you?"})]
+        elif name == "/ask":
+            text = f"Thank you. You answered: {_quote(results[-1].text)}"
+        else:
+            text = _recollection(request.messages, command)
+        if guidance and not calls:
+            text += f" Also noted: {'; '.join(_quote(each.text) for each in guidance)}"
+
+        slow = name == "/slow"
+        for character in text:
+            await self._pause(SLOW_CHAR_SECONDS if slow else CHAR_SECONDS)
+            yield character
+        for index, (tool_name, arguments) in enumerate(calls):
+            raw = json.dumps(arguments)
+            for start in range(0, len(raw), ARGUMENT_CHARS):
+                await self._pause(ARGUMENT_SECONDS if slow else CHAR_SECONDS)
+                yield ToolCallChunk(index, tool_name, raw[start : start + ARGUMENT_CHARS])
+
+    async def demo_lookup(self, topic: str, context: ToolContext) -> str:
+        """Look a topic up, slowly."""
+        await self._work(f"Reading about {topic}", context)
+        return f"Notes on {topic}: it is rebuilt from the committed log."
+
+    async def demo_verify(self, topic: str, context: ToolContext) -> str:
+        """Check a topic, slowly."""
+        await self._work(f"Checking {topic}", context)
+        return f"Checked {topic}: no gap and no repeat."
+
+    def ask_user(self, question: str) -> None:
+        """Ask the user a question, and wait for the answer."""
+
+    async def _work(self, doing: str, context: ToolContext) -> None:
+        for step in range(1, PROGRESS_STEPS + 1):
+            context.progress(f"{doing} ({step}/{PROGRESS_STEPS})")
+            await self._pause(PROGRESS_SECONDS)
+
+    async def _pause(self, seconds: float) -> None:
+        await asyncio.sleep(seconds / self._speed)
+
+
+def _current_turn(messages: Sequence[Message]) -> tuple[str, list[Message], list[Message]]:
+    """The latest submitted text, and the results and guidance since. So any step can resume."""
+    for index in reversed(range(len(messages))):
+        message = messages[index]
+        if message.role == "user" and INPUT_KIND not in message.metadata:
+            since = messages[index + 1 :]
+            results = [each for each in since if each.role == "tool"]
+            return message.text, results, [each for each in since if each.role == "user"]
+    return "", [], []
+
+
+def _slow_step(results: int) -> tuple[str, list[_Call]]:
+    if results == 0:
+        topics = ("session history", "event resumption")
+        calls = [("demo_lookup", {"topic": topic}) for topic in topics]
+        return "I will look up two things. Stop me, or kill me, at any time.", calls
+    if results == 2:
+        return "Both are in. Now I will check them.", [("demo_verify", {"topic": "recovery"})]
+    return "All done: two lookups and one check, each recorded once.", []
+
+
+def _recollection(messages: Sequence[Message], current: str) -> str:
+    said = [message.text for message in messages if message.role == "user"]
+    count = "1 user message" if len(said) == 1 else f"{len(said)} user messages"
+    return (
+        f"I have {count} in context. The earliest is {_quote(said[0])}. "
+        f"The current one is {_quote(current or said[-1])}."
+    )
+
+
+def _quote(text: str) -> str:
+    return f'"{excerpt(text, QUOTED_CHARS)}"'

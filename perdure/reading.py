@@ -1,0 +1,76 @@
+"""Reading a store. None of this needs Ray, or wakes a session."""
+
+import re
+from collections.abc import AsyncIterator
+
+from perdure.actors.errors import InputError
+from perdure.checks import checked_count
+from perdure.events import Event
+from perdure.eventstore.events import Data
+from perdure.eventstore.store import EventStore, LogInfo, SessionKey
+from perdure.projections.snapshot import MAX_ITEMS, Snapshot, read_snapshot
+
+MAX_SESSIONS = 5000
+
+
+class SessionInfo(Data):
+    agent: str
+    id: str
+    status: str
+    title: str
+    """The start of the first message."""
+    user: str | None
+    events: int
+    updated_at: int
+    """Milliseconds since the epoch."""
+
+
+async def list_sessions(
+    store: EventStore, agent: str | None, after: SessionInfo | None, limit: int
+) -> list[SessionInfo]:
+    logs = await store.sessions(
+        agent=agent,
+        after=SessionKey(after.agent, after.id) if after else None,
+        limit=checked_count(limit, "limit", 1, MAX_SESSIONS),
+    )
+    return [
+        SessionInfo(
+            agent=log.key.agent,
+            id=log.key.id,
+            status=log.summary.status,
+            title=log.summary.title,
+            user=log.summary.user,
+            events=log.head,
+            updated_at=log.updated_at,
+        )
+        for log in logs
+    ]
+
+
+async def snapshot(store: EventStore, key: SessionKey, limit: int, before: int | None) -> Snapshot:
+    checked_count(limit, "limit", 1, MAX_ITEMS)
+    if before is not None:
+        checked_count(before, "before", 1)
+    return await read_snapshot(store, key, limit, before)
+
+
+def position(key: SessionKey, log: LogInfo | None, after: int | str) -> int:
+    """The seq that a number or a cursor stands for, if it is one of this log's."""
+    if isinstance(after, str):
+        parsed = re.fullmatch(r"(?:(.+):)?([0-9]{1,18})", after, re.DOTALL)
+        if not parsed or parsed[1] not in (None, key.id, log and log.id):
+            raise InputError(
+                f"{after!r:.80} is not a cursor of this session. Take a new one from a snapshot."
+            )
+        after = int(parsed[2])
+    head = log.head if log else 0
+    if checked_count(after, "after", 0) > head:
+        raise InputError(f"The log ends at event {head}, so there is no position {after}.")
+    return after
+
+
+async def stored_events(
+    store: EventStore, log_id: str, after: int, through: int
+) -> AsyncIterator[Event]:
+    async for record in store.scan(log_id, after=after, through=through):
+        yield Event._of(log_id, record)

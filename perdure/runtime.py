@@ -1,0 +1,178 @@
+"""The runtime, for asyncio."""
+
+import contextlib
+import logging
+import math
+import os
+from collections import Counter
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Self, get_args
+
+from perdure import reading
+from perdure.actors.agent.agent import Agent
+from perdure.actors.agent.definition import pack
+from perdure.actors.errors import ConfigurationError, InputError, closed_error
+from perdure.actors.membership import ONE_OFF, Terms, take_part
+from perdure.actors.settings import Placement, Settings
+from perdure.checks import checked_id
+from perdure.eventstore.events import new_id, now_ms
+from perdure.eventstore.opening import DEFAULT_STORE, MEMORY, open_store
+from perdure.eventstore.store import SessionKey
+from perdure.models import resolve
+from perdure.projections.turns import Outcome
+from perdure.reading import SessionInfo
+from perdure.session import AsyncSession
+from perdure.turn import TurnTimeoutError
+
+if TYPE_CHECKING:
+    from perdure.actors.driver import Driver
+
+IDLE_SECONDS = 30.0
+GRACE_SECONDS = 5.0
+MOST_DEFAULT_SESSION_ACTORS = 4  # more only queue for SQLite's one write lock
+
+logger = logging.getLogger("perdure")
+
+
+class AsyncRuntime:
+    """Runs agents over a store. Use it with `async with`, or await `start` and `close`.
+
+    Args:
+        agents: Each takes over the stored sessions of its name.
+        store: A SQLite file's path, or `memory://` for one that lasts as long as the runtime.
+        address: A Ray cluster to use. By default: the Ray that is initialised, the one that
+            `RAY_ADDRESS` names, or an embedded one.
+        placement: With `pooled`, sessions share actors once there are more than `pool_size`.
+            With `dedicated` they never do.
+        pool_size: Session actors kept warm. By default one per core, up to 4.
+        idle_seconds: How long a session with nothing to do stays in memory.
+        grace_seconds: How long a running tool may take to finish when its turn is stopped or the
+            runtime closes.
+        take_over: Fence a live runtime that holds the store, instead of joining it.
+    """
+
+    def __init__(
+        self,
+        agents: Iterable[Agent] = (),
+        *,
+        store: str | os.PathLike[str] = DEFAULT_STORE,
+        address: str | None = None,
+        placement: Placement = "pooled",
+        pool_size: int | None = None,
+        idle_seconds: float = IDLE_SECONDS,
+        grace_seconds: float = GRACE_SECONDS,
+        take_over: bool = False,
+    ) -> None:
+        if pool_size is None:
+            pool_size = min(os.cpu_count() or 1, MOST_DEFAULT_SESSION_ACTORS)
+        settings = _checked_settings(Settings(placement, pool_size, idle_seconds, grace_seconds))
+        self._agents = _checked_agents(agents)
+        self._location = store
+        self._terms = Terms(settings, address, take_over, temporary_store=store == MEMORY)
+        self._exits = contextlib.AsyncExitStack()
+        self._started: Driver | None = None
+
+    async def start(self) -> None:
+        """Open the store, start or join its runtime, and let open turns continue."""
+        if self._started is not None:
+            return
+        # What can be wrong without Ray fails first, and fast.
+        parcels = [pack(resolve(agent)) for agent in self._agents]
+        try:
+            store = await open_store(self._location)
+            self._exits.push_async_callback(store.close)
+            self._started = await self._exits.enter_async_context(
+                take_part(store, parcels, self._terms)
+            )
+            await self._warn_of_waiting_turns()
+        except BaseException:
+            await self.close()
+            raise
+
+    async def close(self) -> None:
+        """Leave. The last driver of an embedded runtime lets running tools finish, then ends it."""
+        self._started = None
+        await self._exits.aclose()
+
+    def session(self, agent: Agent | str, id: str, *, user: str | None = None) -> AsyncSession:
+        """A handle on a conversation. Its first message creates it, for `user` if one is given."""
+        name = agent.name if isinstance(agent, Agent) else agent
+        if name not in self._driver.agents:
+            known = ", ".join(self._driver.agents) or "none"
+            raise InputError(
+                f"There is no agent named {name!r} in this runtime (it has: {known}). "
+                "Pass it to Runtime([...])."
+            )
+        key = SessionKey(name, checked_id(id, "session id"))
+        return AsyncSession(self._driver, key, None if user is None else checked_id(user, "user"))
+
+    async def call(
+        self, agent: Agent | str, message: str, *, timeout: float | None = None
+    ) -> Outcome:
+        """One turn, in a session that is deleted when this returns or raises."""
+        session = self.session(agent, ONE_OFF + new_id())
+        try:
+            return await session.call(message, timeout=timeout)
+        except TurnTimeoutError:
+            raise TurnTimeoutError(f"The one-off call was given up after {timeout:g} s.") from None
+        finally:
+            await session.delete()
+
+    async def sessions(
+        self,
+        agent: Agent | str | None = None,
+        *,
+        after: SessionInfo | None = None,
+        limit: int = 100,
+    ) -> list[SessionInfo]:
+        """A page of stored sessions, ordered by agent and id. `after` is the last of a page."""
+        name = agent.name if isinstance(agent, Agent) else agent
+        return await reading.list_sessions(self._driver.store, name, after, limit)
+
+    async def __aenter__(self) -> Self:
+        await self.start()
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()
+
+    @property
+    def _driver(self) -> "Driver":
+        if self._started is None:
+            raise closed_error()
+        return self._started
+
+    async def _warn_of_waiting_turns(self) -> None:
+        due = await self._driver.store.due(now_ms())
+        for agent, count in Counter(key.agent for key in due).items():
+            if agent not in self._driver.agents:
+                logger.warning(
+                    "%d open turn(s) wait for the agent %r, which nobody has registered. "
+                    "They continue once a Runtime is given an agent of that name.",
+                    count,
+                    agent,
+                )
+
+
+def _checked_agents(agents: Iterable[Agent]) -> list[Agent]:
+    listed = list(agents) if isinstance(agents, Iterable) else [None]
+    checked = [agent for agent in listed if isinstance(agent, Agent)]
+    if len(checked) != len(listed):
+        raise ConfigurationError("A runtime takes a list of agents: Runtime([agent, ...]).")
+    for name, count in Counter(agent.name for agent in checked).items():
+        if count > 1:
+            raise ConfigurationError(f"{count} agents are named {name!r}. Give each its own name.")
+    return checked
+
+
+def _checked_settings(settings: Settings) -> Settings:
+    placement, pool_size, idle, grace = settings
+    if placement not in get_args(Placement):
+        raise ConfigurationError(f"placement is 'pooled' or 'dedicated', not {placement!r}.")
+    if not isinstance(pool_size, int) or pool_size < 1:
+        raise ConfigurationError(f"pool_size must be a whole number from 1, not {pool_size!r}.")
+    if not isinstance(idle, int | float) or not 0 < idle < math.inf:
+        raise ConfigurationError(f"idle_seconds must be a number above 0, not {idle!r}.")
+    if not isinstance(grace, int | float) or not 0 <= grace < math.inf:
+        raise ConfigurationError(f"grace_seconds must be a number from 0, not {grace!r}.")
+    return settings

@@ -1,0 +1,227 @@
+"""A handle on one conversation."""
+
+import asyncio
+import contextlib
+from collections.abc import AsyncGenerator, Generator
+from typing import TYPE_CHECKING, Any, Self
+
+from perdure import reading
+from perdure.actors.errors import InputError, StateError, StillStoppingError
+from perdure.actors.session import commands as cmd
+from perdure.actors.session.host import SessionHost
+from perdure.checks import checked_id, checked_result, checked_text
+from perdure.events import Event
+from perdure.eventstore.events import new_id
+from perdure.eventstore.store import EventStore, LogInfo, SessionKey
+from perdure.projections.events import turn_key
+from perdure.projections.messages import InputKind
+from perdure.projections.replay import replay
+from perdure.projections.snapshot import DEFAULT_ITEMS, Snapshot
+from perdure.projections.turns import Outcome
+from perdure.turn import AsyncTurn, send, timed_out, unless_failed, unseen_events
+
+if TYPE_CHECKING:
+    from perdure.actors.driver import Driver
+
+UNSET: Any = object()  # None is a result like any other
+
+# A follower also looks in the store this often, in case it missed a short activation.
+FOLLOW_RECHECK_SECONDS = 5
+
+
+class AsyncSession:
+    """A conversation with one agent. Each command returns once it is durable."""
+
+    def __init__(self, driver: "Driver", key: SessionKey, user: str | None) -> None:
+        self.agent: str = key.agent
+        self.id: str = key.id
+        self._driver = driver
+        self._key = key
+        self._user = user
+
+    async def call(
+        self,
+        message: str | None = None,
+        *,
+        request_id: str | None = None,
+        timeout: float | None = None,
+    ) -> Outcome:
+        """Submit a turn and wait for it. With no message, answer from the context so far.
+
+        Raises:
+            TurnFailedError: The turn failed.
+            TurnTimeoutError: `timeout` seconds have passed. The turn goes on.
+        """
+        request = self._saying("submit", message, request_id)
+        try:
+            async with asyncio.timeout(timeout):
+                outcome = await self._driver.router.to_session(
+                    self._key, lambda host: host.ask(SessionHost.call, self._key, request)
+                )
+        except TimeoutError:
+            # However short the wait was, "it goes on" has to be true.
+            await self._send(request.command, request.id)
+            raise timed_out(timeout) from None
+        return unless_failed(outcome)
+
+    async def submit(
+        self, message: str | None = None, *, request_id: str | None = None
+    ) -> AsyncTurn:
+        """Queue a turn. The same `request_id` and message give the same turn, however often."""
+        request = self._saying("submit", message, request_id)
+        return await self._turn(request.command, request.id)
+
+    async def stream(
+        self, message: str | None = None, *, request_id: str | None = None
+    ) -> AsyncGenerator[Event, None]:
+        """Submit a turn and yield its committed events. Leaving early does not stop it."""
+        async for event in (await self.submit(message, request_id=request_id)).events():
+            yield event
+
+    async def steer(self, message: str, *, request_id: str | None = None) -> AsyncTurn:
+        """Add a message to the running turn's next step, forcing one more if need be."""
+        request = self._saying("steer", message, request_id)
+        return await self._turn(request.command, request.id)
+
+    async def inject(self, message: str, *, request_id: str | None = None) -> None:
+        """Add a message to the context without starting any work."""
+        request = self._saying("inject", message, request_id)
+        await self._send(request.command, request.id)
+
+    async def interrupt(self, *, run_id: str | None = None) -> bool:
+        """Ask the running turn to pause, if it is still in `run_id`. False if none is running."""
+        return await self._send(cmd.Interrupt(run_id)) is not None
+
+    async def resume(self) -> AsyncTurn:
+        """Continue the latest turn after an interrupt or a failure."""
+        while True:
+            try:
+                return await self._turn(cmd.Resume())
+            except StillStoppingError as stopping:
+                await self._wait_until_stopped(stopping.args[0])
+
+    async def cancel(self) -> bool:
+        """End the open turn for good, so that the queue moves on. False if none is open."""
+        return await self._send(cmd.Cancel()) is not None
+
+    async def respond(self, request_id: str, answer: object) -> AsyncTurn:
+        """Answer a pending request. Anything but a string reaches the model as JSON."""
+        text = checked_text(checked_result(answer, "answer"), "answer")
+        return await self._turn(cmd.Respond(checked_id(request_id, "request id"), text))
+
+    async def reconcile(
+        self,
+        call_id: str,
+        *,
+        result: object = UNSET,
+        error: str | None = None,
+        rerun: bool = False,
+        reason: str | None = None,
+    ) -> AsyncTurn:
+        """Settle a call whose outcome is unknown. The turn then continues.
+
+        Args:
+            call_id: The pending entry's `call_id`, or its `request_id`.
+            result: It did run, and this is what it came to.
+            error: It failed, and the model is told this.
+            rerun: Run it again, with the same idempotency key.
+            reason: How you know, for the log.
+        """
+        if (result is not UNSET) + (error is not None) + bool(rerun) != 1:
+            raise InputError("reconcile() takes exactly one of result=, error= and rerun=True.")
+        checked_id(call_id, "call id")
+        reason = None if reason is None else checked_text(reason, "reason")
+        if rerun:
+            command = cmd.Reconcile(call_id, "rerun", "", reason)
+        elif error is not None:
+            command = cmd.Reconcile(call_id, "error", checked_text(error, "error"), reason)
+        else:
+            command = cmd.Reconcile(call_id, "result", checked_result(result, "result"), reason)
+        return await self._turn(command)
+
+    async def snapshot(self, *, limit: int = DEFAULT_ITEMS, before: int | None = None) -> Snapshot:
+        """The latest `limit` items, or those before `before`, and the state, as of one event."""
+        return await reading.snapshot(self._store, self._key, limit, before)
+
+    async def events(
+        self, after: int | str = 0, *, follow: bool = False
+    ) -> AsyncGenerator[Event, None]:
+        """The log after a seq or a cursor. With `follow`, go on until the session is deleted."""
+        log = await self._store.describe(self._key)
+        seq = reading.position(self._key, log, after)
+        update = log and cmd.Update(log.id, log.head, (), None)
+        log_id = None
+        while True:
+            if log_id and (update is None or update.log_id != log_id):
+                return
+            if update and update.head:
+                log_id = update.log_id
+                async for event in unseen_events(self._driver, update, seq):
+                    yield event
+                seq = max(seq, update.head)
+            if not follow:
+                return
+            update = await self._next_update(seq)
+
+    async def fork(self, new_id: str, *, at: str | None = None) -> "AsyncSession":
+        """Copy the history through the turn `at` into a new session.
+
+        Without `at`, all that is finished is copied. Forking again to the same effect does nothing.
+        """
+        key = SessionKey(self.agent, checked_id(new_id, "session id"))
+        log = await self._store.describe(self._key)
+        if log is None or not (through := await self._fork_point(log, at)):
+            raise StateError("This session has no finished turn to fork from.")
+        fork = cmd.Fork(self._key, log.id, through)
+        await send(self._driver, key, fork, f"fork:{log.id}:{through}")
+        return AsyncSession(self._driver, key, self._user)
+
+    async def delete(self) -> None:
+        """Stop the session's work and erase its log. The id can then be used afresh."""
+        if log := await self._store.describe(self._key):
+            await self._driver.erase(self._key, log.id)
+
+    @property
+    def _store(self) -> EventStore:
+        return self._driver.store
+
+    def _saying(self, kind: InputKind, message: str | None, request_id: str | None) -> cmd.Request:
+        text = None if message is None and kind == "submit" else checked_text(message, "message")
+        id = new_id() if request_id is None else checked_id(request_id, "request_id")
+        return cmd.Request(id, cmd.Say(kind, text), self._user)
+
+    async def _send(self, command: cmd.Command, id: str | None = None) -> cmd.Receipt | None:
+        return await send(self._driver, self._key, command, id, self._user)
+
+    async def _turn(self, command: cmd.Command, id: str | None = None) -> AsyncTurn:
+        receipt = await self._send(command, id)
+        assert receipt is not None
+        return AsyncTurn(self._driver, self._key, receipt)
+
+    async def _wait_until_stopped(self, turn_id: str) -> None:
+        await self._driver.router.to_session(
+            self._key, lambda host: host.ask(SessionHost.watch, self._key, None, turn_id)
+        )
+
+    async def _next_update(self, after: int) -> cmd.Update | None:
+        with contextlib.suppress(TimeoutError, StateError):
+            async with asyncio.timeout(FOLLOW_RECHECK_SECONDS):
+                return await self._driver.router.observe(self._key, after)
+        log = await self._store.describe(self._key)
+        return log and cmd.Update(log.id, log.head, (), None)
+
+    async def _fork_point(self, log: LogInfo, at: str | None) -> int:
+        if at is None:
+            state, _ = await replay(self._store, log.id, log.head)
+            return state.finished_at if state.open_turn else state.seq
+        if ending := await self._store.find(log.id, turn_key(checked_id(at, "turn id"))):
+            return ending.seq
+        raise InputError(f"{at!r} is not a finished turn of this session. Pass a turn's id.")
+
+    def __await__(self) -> Generator[Any, None, Self]:
+        """`runtime.session(...)` does no I/O, but may be awaited like every other method."""
+        return self
+        yield
+
+    def __repr__(self) -> str:
+        return f"<Session {self.id!r} of {self.agent}>"

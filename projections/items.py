@@ -1,0 +1,142 @@
+"""UI items: messages and tool cards, finished or not, under ids that never change."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Literal
+
+from perdure.eventstore.events import Entry
+from perdure.projections import events as ev
+from perdure.projections.messages import Block, Content, Role, Text, ToolUse
+
+ItemStatus = Literal[
+    "generating",
+    "completed",
+    "generating_arguments",
+    "requested",
+    "running",
+    "suspended",
+    "unknown",
+    "success",
+    "error",
+    "cancelled",
+    "interrupted",
+]
+
+STEP_STARTS = frozenset({ev.UserMessage.type, ev.ModelDispatched.type})
+"""No item stays open across one of these events, so a page can be folded from any of them."""
+
+
+class Item(Content):
+    """A message, or a tool call with its result."""
+
+    id: str
+    kind: Literal["message", "tool"]
+    role: Role
+    turn_id: str | None
+    run_id: str | None
+    seq: int
+    """The event that opened it. Items are ordered by this."""
+    status: ItemStatus
+    progress: tuple[str, ...] = ()
+
+
+@dataclass
+class _Draft:
+    opened: Entry
+    role: Role
+    status: ItemStatus
+    blocks: list[Block] = field(default_factory=list)
+    fragments: list[Block] = field(default_factory=list)  # joined on reading, to stay linear
+    progress: list[str] = field(default_factory=list)
+
+
+class Items:
+    """The fold from events to items."""
+
+    def __init__(self, entries: Iterable[Entry] = ()) -> None:
+        self._drafts: dict[str, _Draft] = {}
+        self._streaming: set[str] = set()
+        for entry in entries:
+            self.apply(entry)
+
+    def all(self) -> list[Item]:
+        return [self[id] for id in self._drafts]
+
+    def __getitem__(self, id: str) -> Item:
+        draft = self._drafts[id]
+        return Item(
+            id=id,
+            kind="tool" if draft.role == "tool" else "message",
+            role=draft.role,
+            turn_id=draft.opened.turn_id,
+            run_id=draft.opened.run_id,
+            seq=draft.opened.seq,
+            status=draft.status,
+            content=tuple(draft.blocks) or (join(draft.fragments),),
+            progress=tuple(draft.progress),
+        )
+
+    def apply(self, entry: Entry) -> None:
+        match entry.payload:
+            case ev.UserMessage(message=message):
+                self._put(f"message:{message.id}", entry, "user", "completed", message.content)
+            case ev.ModelChunk(model_call_id=model_call_id, chunk=chunk):
+                if calls := chunk.tool_calls:
+                    id = _tool_id(entry, calls[0].id)
+                    draft = self._put(id, entry, "tool", "generating_arguments")
+                else:
+                    id = f"model:{model_call_id}"
+                    draft = self._put(id, entry, "assistant", "generating")
+                draft.fragments += chunk.content
+                self._streaming.add(id)
+            case ev.AssistantMessage(message=message):
+                self._streaming.clear()
+                if message.text or not message.tool_calls:
+                    text = [Text(text=message.text)]
+                    self._put(f"model:{message.id}", entry, "assistant", "completed", text)
+            case ev.ModelEnded():
+                while self._streaming:
+                    self._drafts[self._streaming.pop()].status = "interrupted"
+            case ev.ModelRetried():
+                while self._streaming:
+                    del self._drafts[self._streaming.pop()]
+            case ev.ToolRequested(call=call):
+                self._put(_tool_id(entry, call.id), entry, "tool", "requested", [call])
+            case ev.ToolDispatched(tool_call_id=call_id):
+                # The notes of an earlier attempt would read as steps done twice.
+                self._set(entry, call_id, "running").progress.clear()
+            case ev.ToolChunk(tool_call_id=call_id, chunk=notes):
+                self._drafts[_tool_id(entry, call_id)].progress += notes
+            case ev.ToolCutOff(tool_call_id=call_id):
+                if self._drafts[_tool_id(entry, call_id)].status != "unknown":
+                    self._set(entry, call_id, "interrupted")
+            case ev.InteractionRequested(call=call, kind=kind):
+                self._set(entry, call.id, "unknown" if kind == "unknown_outcome" else "suspended")
+            case ev.ToolFinished(tool_call_id=call_id, message=message):
+                [result] = message.tool_results
+                self._set(entry, call_id, result.state).blocks.append(result)
+
+    def _put(
+        self, id: str, entry: Entry, role: Role, status: ItemStatus, blocks: Iterable[Block] = ()
+    ) -> _Draft:
+        draft = self._drafts.setdefault(id, _Draft(entry, role, status))
+        draft.status, draft.blocks = status, list(blocks)
+        return draft
+
+    def _set(self, entry: Entry, call_id: str, status: ItemStatus) -> _Draft:
+        draft = self._drafts[_tool_id(entry, call_id)]
+        draft.status = status
+        return draft
+
+
+def join(fragments: list[Block]) -> Block:
+    """One block from its streamed fragments."""
+    last = fragments[-1]
+    if isinstance(last, ToolUse):
+        raw = "".join(each.content or "" for each in fragments if each.type == "tool_use")
+        return ToolUse(id=last.id, name=last.name, content=raw)
+    return Text(text="".join(each.text for each in fragments if each.type == "text"))
+
+
+def _tool_id(entry: Entry, call_id: str) -> str:
+    return f"tool:{entry.turn_id}:{call_id}"

@@ -1,0 +1,41 @@
+"""The conversation as people read it, and as the model is given it."""
+
+from collections.abc import Iterable
+
+from perdure.eventstore.events import Entry
+from perdure.projections.events import AssistantMessage, ToolFinished, UserMessage
+from perdure.projections.messages import Message
+
+_WITH_MESSAGE = (UserMessage, AssistantMessage, ToolFinished)
+MESSAGE_TYPES = frozenset(payload.type for payload in _WITH_MESSAGE)
+
+
+def transcript(entries: Iterable[Entry]) -> list[Message]:
+    """Every complete message, in the order of the log."""
+    return [entry.payload.message for entry in entries if isinstance(entry.payload, _WITH_MESSAGE)]
+
+
+class WorkingContext:
+    """What the model is sent: each tool call is followed by exactly one result, in call order.
+
+    A reply that calls tools joins the context together with the last of its results, so the
+    context is valid after any prefix of the log.
+    """
+
+    def __init__(self) -> None:
+        self.messages: list[Message] = []
+        self._reply: Message | None = None
+        self._results: dict[str, Message] = {}
+
+    def apply(self, entry: Entry) -> None:
+        match entry.payload:
+            case AssistantMessage(message=message) if message.tool_calls:
+                self._reply = message
+            case UserMessage(message=message) | AssistantMessage(message=message):
+                self.messages.append(message)
+            case ToolFinished(tool_call_id=call_id, message=message) if self._reply:
+                self._results[call_id] = message
+                calls = self._reply.tool_calls
+                if len(self._results) == len(calls):
+                    self.messages += [self._reply, *(self._results[call.id] for call in calls)]
+                    self._reply, self._results = None, {}
