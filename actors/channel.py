@@ -35,6 +35,7 @@ Endpoint = Callable[[str, int, bytes], Awaitable[bytes]]
 
 # After a reply, a request usually follows within a commit's time and can carry the next poll.
 LINGER_SECONDS = 0.005
+IDLE_LINGER_SECONDS = 0.03  # with no answer awaited, a poll only watches for the actor's death
 KEEPALIVE_SECONDS = 15
 EXPIRY_SECONDS = 60
 RECONNECT_SECONDS = 0.05
@@ -126,7 +127,8 @@ class Caller(Generic[S]):
             self._loop.call_soon(self._flush)
             if not self._in_flight:
                 self._sent.clear()
-                poll = self._loop.call_later(LINGER_SECONDS, self._send)
+                linger = LINGER_SECONDS if self._awaited else IDLE_LINGER_SECONDS
+                poll = self._loop.call_later(linger, self._send)
                 try:
                     await self._sent.wait()
                 finally:

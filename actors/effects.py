@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 from perdure.eventstore.events import Record
 from perdure.eventstore.store import SessionKey
-from perdure.projections.events import Chunk, CutOffCause, Purpose
-from perdure.projections.messages import Block, ResultState, ToolUse, Usage
+from perdure.projections.events import CutOffCause, Purpose
+from perdure.projections.messages import ResultState, ToolUse, Usage
 from perdure.projections.state import Dispatch
 
 
@@ -28,15 +28,28 @@ class RunTool(NamedTuple):
 Effect = Reason | RunTool
 
 
+class Fragment(NamedTuple):
+    """More of the reply's text or, with `call_id`, of that call's arguments."""
+
+    text: str
+    call_id: str | None = None
+    name: str = ""
+
+
 class Streamed(NamedTuple):
-    index_: int  # among the dispatch's chunks, so that a repeat is recognised
-    chunk: Chunk
+    number: int  # among the dispatch's chunks, so that a repeat is recognised
+    fragment: Fragment
+
+
+class Requested(NamedTuple):
+    call: ToolUse
+    idempotent: bool
 
 
 class Replied(NamedTuple):
-    content: tuple[Block, ...]
-    usage: Usage | None
-    idempotent: frozenset[str]  # the ids of the calls that are safe to repeat
+    text: str
+    calls: tuple[Requested, ...] = ()
+    usage: Usage | None = None
 
 
 class ModelFailed(NamedTuple):
@@ -44,7 +57,7 @@ class ModelFailed(NamedTuple):
 
 
 class Progressed(NamedTuple):
-    index_: int
+    number: int
     notes: tuple[str, ...]
 
 

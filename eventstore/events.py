@@ -7,20 +7,33 @@ from collections.abc import Iterable
 from typing import ClassVar, NamedTuple
 
 from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic._internal._model_construction import ModelMetaclass
 from pydantic.alias_generators import to_camel
 
 from perdure.eventstore.errors import DamagedLogError
 
 
 def new_id() -> str:
-    return secrets.token_hex(8)
+    """48 random bits: plenty within one log, and short, since every event repeats some."""
+    return secrets.token_hex(6)
+
+
+def new_log_id() -> str:
+    """Unique among all logs. It fits a signed 64-bit column."""
+    return f"{secrets.randbits(63):016x}"
 
 
 def now_ms() -> int:
     return time.time_ns() // 1_000_000
 
 
-class Data(BaseModel):
+class _Concrete(ModelMetaclass):
+    """Folds test each event against many classes, and the abstract classes' test is slow."""
+
+    __instancecheck__ = type.__instancecheck__
+
+
+class Data(BaseModel, metaclass=_Concrete):
     """An immutable value: snake_case in Python, camelCase in JSON."""
 
     model_config = ConfigDict(
@@ -39,6 +52,9 @@ class Payload(Data):
     version: ClassVar[int] = 1
 
 
+_CHECKSUMMED = "\x1f".join(["{}"] * 8)
+
+
 class Record(NamedTuple):
     """An event as it is stored and sent."""
 
@@ -52,7 +68,7 @@ class Record(NamedTuple):
     data: str
 
     def checksum(self) -> int:
-        return zlib.crc32("\x1f".join(map(str, self)).encode())
+        return zlib.crc32(_CHECKSUMMED.format(*self).encode())
 
 
 class Entry(NamedTuple):

@@ -1,7 +1,7 @@
 """The store contract in SQL. A subclass supplies connections, write transactions and locks."""
 
 from abc import abstractmethod
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
 from typing import Any
 
@@ -16,7 +16,7 @@ from perdure.eventstore.errors import (
     LogDeletedError,
     taken_over,
 )
-from perdure.eventstore.events import Record, new_id, now_ms
+from perdure.eventstore.events import Record, new_log_id, now_ms
 from perdure.eventstore.store import (
     PAGE,
     Append,
@@ -34,19 +34,27 @@ WRITES_PER_TRANSACTION = 512
 LOOKUPS_PER_QUERY = 64
 
 _GENERATION = select(owner.c.generation)
-# The fence is the WHERE clause, so the usual commit needs no read before its writes.
-_ADVANCE_HEAD = update(logs).where(
-    logs.c.id == bindparam("log_id"),
-    logs.c.epoch == bindparam("fence_epoch"),
-    logs.c.head == bindparam("expected"),
-    _GENERATION.scalar_subquery() == bindparam("generation"),
-)
-_INSERT_EVENTS = insert(events)
-# Lookups of pairs match each column against a list, which every database serves from an index.
-# The few extra rows that this can match are ignored.
-_EVENTS_BY_KEY = select(events).where(
-    events.c.log_id.in_(bindparam("log_ids")), events.c.key.in_(bindparam("keys"))
-)
+# Every turn runs these four, so they are plain SQL that goes straight to the driver: executing
+# through SQLAlchemy would take longer than the sync. The fence is the first one's WHERE clause,
+# so a commit needs no read before its writes.
+_ADVANCE_HEAD = """
+    UPDATE perdure_logs
+    SET head = ?, updated_at = ?, status = ?, title = ?, user_id = ?, wake_at = ?
+    WHERE id = ? AND epoch = ? AND head = ? AND (SELECT generation FROM perdure_owner) = ?"""
+_INSERT_EVENT = """
+    INSERT INTO perdure_events
+    (log_id, seq, type, version, at, turn_id, run_id, key, data, checksum)
+    VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)"""
+_SAVE_CHECKPOINT = """
+    INSERT INTO perdure_checkpoints (log_id, seq, version, data) VALUES (?, ?, ?, ?)
+    ON CONFLICT (log_id)
+    DO UPDATE SET seq = excluded.seq, version = excluded.version, data = excluded.data"""
+_FIND_EVENTS = """
+    WITH wanted (log_id, key) AS (VALUES {pairs})
+    SELECT log_id, seq, type, version, at, turn_id, run_id, key, data, checksum
+    FROM wanted CROSS JOIN perdure_events USING (log_id, key)"""
+
+# Matching each column against a list uses the index. The few extra rows it finds are ignored.
 _LOGS_BY_KEY = select(logs).where(
     logs.c.agent.in_(bindparam("agents")), logs.c.session_id.in_(bindparam("ids"))
 )
@@ -74,6 +82,15 @@ class SqlStore(EventStore):
         """The rows of one read."""
 
     @abstractmethod
+    async def _query_plain(self, sql: str, parameters: Sequence[Any]) -> Iterable[Any]: ...
+
+    @abstractmethod
+    async def _execute_plain(
+        self, connection: AsyncConnection, sql: str, rows: Sequence[Sequence[Any]]
+    ) -> int:
+        """Run a statement for each row, and return how many rows that changed."""
+
+    @abstractmethod
     async def _is_held(self, generation: int) -> bool: ...
 
     async def activate(self, key: SessionKey, generation: int) -> LogInfo:
@@ -91,7 +108,7 @@ class SqlStore(EventStore):
                     results.append(taken_over())
                     continue
                 log = raised.get(key) or stored.get(key)
-                log = log or LogInfo(key, new_id(), 0, 0, now_ms(), Summary())
+                log = log or LogInfo(key, new_log_id(), 0, 0, now_ms(), Summary())
                 raised[key] = log._replace(epoch=log.epoch + 1)
                 results.append(raised[key])
             if new := [_log_row(log) for key, log in raised.items() if key not in stored]:
@@ -113,7 +130,7 @@ class SqlStore(EventStore):
     async def _append_all(self, batch: list[Append]) -> list[Exception | None]:
         try:
             async with self._writing() as connection:
-                await _write(connection, batch)
+                await self._write(connection, batch)
         except _RefusedError:
             if len(batch) == 1:
                 return [await self._explain_refusal(batch[0])]
@@ -121,6 +138,20 @@ class SqlStore(EventStore):
             half = len(batch) // 2
             return await self._append_all(batch[:half]) + await self._append_all(batch[half:])
         return [None] * len(batch)
+
+    async def _write(self, connection: AsyncConnection, batch: list[Append]) -> None:
+        heads = []
+        rows = []
+        for (log_id, epoch, generation), expected, records, summary, _ in batch:
+            log = int(log_id, 16)
+            last = records[-1]
+            heads.append((last.seq, last.at, *summary, log, epoch, expected, generation))
+            rows += [(log, *record, record.checksum()) for record in records]
+        if await self._execute_plain(connection, _ADVANCE_HEAD, heads) != len(batch):
+            raise _RefusedError
+        await self._execute_plain(connection, _INSERT_EVENT, rows)
+        if saved := [(int(a.fence.log_id, 16), *a.checkpoint) for a in batch if a.checkpoint]:
+            await self._execute_plain(connection, _SAVE_CHECKPOINT, saved)
 
     async def _explain_refusal(self, append: Append) -> Exception | None:
         """Why the fence refused an append, or None if it is a repeat of one that was committed."""
@@ -178,10 +209,11 @@ class SqlStore(EventStore):
         return None if row is None else _record(row)
 
     async def _find_all(self, pairs: list[tuple[str, str]]) -> list[Any]:
-        log_ids, keys = zip(*pairs, strict=True)
-        rows = await self._query(_EVENTS_BY_KEY, {"log_ids": log_ids, "keys": keys})
-        latest = {(row.log_id, row.key): row for row in sorted(rows, key=lambda row: row.seq)}
-        return [latest.get(pair) for pair in pairs]
+        wanted = [(int(log_id, 16), key) for log_id, key in pairs]
+        query = _FIND_EVENTS.format(pairs=", ".join(["(?, ?)"] * len(wanted)))
+        rows = await self._query_plain(query, [value for pair in wanted for value in pair])
+        latest = {(row[0], row[7]): row for row in sorted(rows)}
+        return [latest.get(pair) for pair in wanted]
 
     async def checkpoint(self, log_id: str) -> Checkpoint | None:
         rows = await self._query(select(checkpoints).where(checkpoints.c.log_id == log_id))
@@ -221,53 +253,12 @@ class SqlStore(EventStore):
             await batcher.finish()
 
 
-async def _write(connection: AsyncConnection, batch: list[Append]) -> None:
-    heads = [
-        {
-            "log_id": append.fence.log_id,
-            "fence_epoch": append.fence.epoch,
-            "generation": append.fence.generation,
-            "expected": append.expected,
-            "head": append.records[-1].seq,
-            "updated_at": append.records[-1].at,
-            **_summary_row(append.summary),
-        }
-        for append in batch
-    ]
-    if (await connection.execute(_ADVANCE_HEAD, heads)).rowcount != len(batch):
-        raise _RefusedError
-    rows = [
-        {"log_id": append.fence.log_id, "checksum": record.checksum(), **record._asdict()}
-        for append in batch
-        for record in append.records
-    ]
-    await connection.execute(_INSERT_EVENTS, rows)
-    if saved := {append.fence.log_id: append.checkpoint for append in batch if append.checkpoint}:
-        await connection.execute(delete(checkpoints).where(checkpoints.c.log_id.in_(saved)))
-        await connection.execute(
-            insert(checkpoints), [{"log_id": id, **each._asdict()} for id, each in saved.items()]
-        )
-
-
 def _key_lists(keys: list[SessionKey]) -> dict[str, list[str]]:
     return {"agents": list({key.agent for key in keys}), "ids": [key.id for key in keys]}
 
 
-def _summary_row(summary: Summary) -> dict[str, Any]:
-    status, title, user, wake_at = summary
-    return {"status": status, "title": title, "user_id": user, "wake_at": wake_at}
-
-
 def _log_row(log: LogInfo) -> dict[str, Any]:
-    return {
-        "agent": log.key.agent,
-        "session_id": log.key.id,
-        "id": log.id,
-        "epoch": log.epoch,
-        "head": log.head,
-        "updated_at": log.updated_at,
-        **_summary_row(log.summary),
-    }
+    return dict(zip(logs.c.keys(), (*log.key, *log[1:-1], *log.summary), strict=True))
 
 
 def _log_info(row: Any) -> LogInfo:

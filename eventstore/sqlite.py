@@ -2,12 +2,13 @@
 
 import asyncio
 import sqlite3
-from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Iterable, Iterator, Mapping, Sequence
 from contextlib import asynccontextmanager, contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any
+from typing import Any, cast
 
+import aiosqlite
 from sqlalchemy import URL, Executable, event
 from sqlalchemy.exc import DBAPIError
 from sqlalchemy.ext.asyncio import AsyncConnection, create_async_engine
@@ -31,6 +32,7 @@ class SqliteStore(SqlStore):
         self._held: FileLock | None = None
         self._local_writers = asyncio.Lock()
         self._writer: AsyncConnection | None = None
+        self._finder: AsyncConnection | None = None
         self._engine = create_async_engine(
             URL.create("sqlite+aiosqlite", database=str(self.path)),
             connect_args={"isolation_level": "IMMEDIATE", "timeout": WRITE_LOCK_SECONDS},
@@ -75,7 +77,8 @@ class SqliteStore(SqlStore):
                     self._writer = await self._engine.connect()
                 try:
                     yield self._writer
-                    await self._writer.commit()
+                    # The driver's transaction, which may have begun without SQLAlchemy's knowing.
+                    await _driver(self._writer).commit()
                 except BaseException:
                     # Closing rolls back whatever state a failed commit left the connection in.
                     writer, self._writer = self._writer, None
@@ -89,6 +92,17 @@ class SqliteStore(SqlStore):
         with self._explained("read"):
             async with self._engine.connect() as connection:
                 return (await connection.execute(statement, parameters)).all()
+
+    async def _query_plain(self, sql: str, parameters: Sequence[Any]) -> Iterable[Any]:
+        with self._explained("read"):
+            # Only the batcher of lookups comes here, so there is one call at a time.
+            self._finder = self._finder or await self._engine.connect()
+            return await _driver(self._finder).execute_fetchall(sql, parameters)
+
+    async def _execute_plain(
+        self, connection: AsyncConnection, sql: str, rows: Sequence[Sequence[Any]]
+    ) -> int:
+        return (await _driver(connection).executemany(sql, rows)).rowcount
 
     @asynccontextmanager
     async def ownership_lock(self) -> AsyncIterator[None]:
@@ -127,9 +141,9 @@ class SqliteStore(SqlStore):
     async def close(self) -> None:
         await super().close()
         await self.release()
-        if self._writer is not None:
-            await self._writer.close()
-            self._writer = None
+        for connection in filter(None, (self._writer, self._finder)):
+            await connection.close()
+        self._writer = self._finder = None
         await self._engine.dispose()
 
     @contextmanager
@@ -158,6 +172,11 @@ class TemporaryStore(SqliteStore):
     async def close(self) -> None:
         await super().close()
         self._folder.cleanup()
+
+
+def _driver(connection: AsyncConnection) -> aiosqlite.Connection:
+    assert connection.sync_connection is not None
+    return cast(aiosqlite.Connection, connection.sync_connection.connection.driver_connection)
 
 
 def _configure(connection: Any, _: object) -> None:

@@ -1,6 +1,31 @@
 """The tables as they are now. `migrations/` builds them; a test checks that the two agree."""
 
-from sqlalchemy import BigInteger, Column, Index, Integer, MetaData, Table, Text, text
+from sqlalchemy import (
+    BigInteger,
+    Column,
+    Dialect,
+    Index,
+    Integer,
+    MetaData,
+    Table,
+    Text,
+    TypeDecorator,
+    text,
+)
+
+
+class LogId(TypeDecorator[str]):
+    """Hexadecimal in Python and a number in the table, where every event holds it twice."""
+
+    impl = BigInteger
+    cache_ok = True
+
+    def process_bind_param(self, value: str | None, dialect: Dialect) -> int | None:
+        return None if value is None else int(value, 16)
+
+    def process_result_value(self, value: int | None, dialect: Dialect) -> str | None:
+        return None if value is None else f"{value:016x}"
+
 
 metadata = MetaData()
 
@@ -16,7 +41,7 @@ logs = Table(
     metadata,
     Column("agent", Text, nullable=False),
     Column("session_id", Text, nullable=False),
-    Column("id", Text, primary_key=True),
+    Column("id", LogId, primary_key=True, autoincrement=False),
     Column("epoch", BigInteger, nullable=False),
     Column("head", BigInteger, nullable=False),
     Column("updated_at", BigInteger, nullable=False),
@@ -31,7 +56,7 @@ logs = Table(
 events = Table(
     "perdure_events",
     metadata,
-    Column("log_id", Text, primary_key=True),
+    Column("log_id", LogId, primary_key=True, autoincrement=False),
     Column("seq", BigInteger, primary_key=True),
     Column("type", Text, nullable=False),
     Column("version", Integer, nullable=False),
@@ -47,7 +72,7 @@ events = Table(
 checkpoints = Table(
     "perdure_checkpoints",
     metadata,
-    Column("log_id", Text, primary_key=True),
+    Column("log_id", LogId, primary_key=True, autoincrement=False),
     Column("seq", BigInteger, nullable=False),
     Column("version", Integer, nullable=False),
     Column("data", Text, nullable=False),

@@ -67,12 +67,13 @@ class TurnResumed(Payload):
 
 
 class TurnStopped(Payload):
-    """The turn's outcome so far. It stands alone, so an old outcome costs one lookup."""
+    """The turn's outcome so far, so that an old one can be looked up without a replay."""
 
     status: ClassVar[TurnStatus]
     reason: str
-    text: str = ""
-    usage: Usage = Usage()
+    reply_seq: int | None = None
+    """The turn's latest `message/assistant`."""
+    usage: Usage | None = None
     error: str | None = None
 
 

@@ -72,7 +72,7 @@ class Items:
             run_id=draft.opened.run_id,
             seq=draft.opened.seq,
             status=draft.status,
-            content=tuple(draft.blocks) or (join(draft.fragments),),
+            content=tuple(draft.blocks) or (_join(draft.fragments),),
             progress=tuple(draft.progress),
         )
 
@@ -129,7 +129,7 @@ class Items:
         return draft
 
 
-def join(fragments: list[Block]) -> Block:
+def _join(fragments: list[Block]) -> Block:
     """One block from its streamed fragments."""
     last = fragments[-1]
     if isinstance(last, ToolUse):

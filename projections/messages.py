@@ -91,7 +91,7 @@ class Message(Content):
     id: str
     role: Role
     name: str | None = None
-    metadata: dict[str, Any] = Field(default_factory=dict)
+    metadata: dict[str, Any] = Field(default_factory=dict, exclude_if=lambda value: not value)
     timestamp: int = 0
     """Milliseconds since the epoch."""
     usage: Usage | None = None

@@ -56,8 +56,9 @@ class Turn(NamedTuple):
     steps: int = 0
     retries: int = 0  # of the current step
     answered: ev.Purpose | None = None  # the latest message is a reply that calls no tool
-    text: str = ""
-    usage: Usage = Usage()
+    reply_seq: int | None = None
+    text: str = ""  # of that reply
+    usage: Usage | None = None
     reason: str = ""
     error: str | None = None
 
@@ -150,8 +151,9 @@ def _evolve_turn(turn: Turn, entry: Entry) -> Turn:
                 steps=turn.steps + 1,
                 retries=0,
                 answered=None if message.tool_calls else turn.model.purpose,
+                reply_seq=entry.seq,
                 text=message.text,
-                usage=turn.usage + message.usage if message.usage else turn.usage,
+                usage=message.usage + (turn.usage or Usage()) if message.usage else turn.usage,
             )
         case ev.UserMessage():
             return turn._replace(answered=None)

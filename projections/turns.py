@@ -3,9 +3,11 @@
 from collections.abc import Iterable
 
 from perdure.eventstore.events import Data, Entry
+from perdure.eventstore.store import EventStore
 from perdure.projections import events as ev
 from perdure.projections.messages import Usage
 from perdure.projections.state import SessionState
+from perdure.projections.transcript import transcript
 
 
 class TurnState(Data):
@@ -89,13 +91,24 @@ def live_outcome(state: SessionState, turn_id: str) -> Outcome | None:
         reason=turn.reason,
         text=turn.text,
         pending=state.pending,
-        usage=turn.usage,
+        usage=turn.usage or Usage(),
         error=turn.error,
     )
 
 
-def past_outcome(ending: Entry) -> Outcome:
-    """The outcome of a turn, from the event that finished it."""
-    assert isinstance(ending.payload, ev.TurnStopped)
-    assert ending.turn_id is not None
-    return Outcome(turn_id=ending.turn_id, status=ending.payload.status, **dict(ending.payload))
+async def read_outcome(store: EventStore, log_id: str, turn_id: str) -> Outcome | None:
+    """The outcome of a turn that is no longer the latest."""
+    if (record := await store.find(log_id, ev.turn_key(turn_id))) is None:
+        return None
+    ending = ev.decode(record).payload
+    assert isinstance(ending, ev.TurnStopped)
+    seq = ending.reply_seq
+    replies = await store.read(log_id, after=seq - 1, through=seq) if seq else []
+    return Outcome(
+        turn_id=turn_id,
+        status=ending.status,
+        reason=ending.reason,
+        text="".join(reply.text for reply in transcript(map(ev.decode, replies))),
+        usage=ending.usage or Usage(),
+        error=ending.error,
+    )

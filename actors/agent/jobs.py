@@ -4,14 +4,21 @@ import asyncio
 from collections import deque
 from collections.abc import Callable, Coroutine
 from itertools import groupby
+from operator import attrgetter
 from typing import Any
 
 from perdure.actors import limits
-from perdure.actors.effects import CutOff, Effect, News, Progressed, Report, RunTool, Streamed
+from perdure.actors.effects import (
+    CutOff,
+    Effect,
+    Fragment,
+    News,
+    Progressed,
+    Report,
+    RunTool,
+    Streamed,
+)
 from perdure.actors.text import as_text, excerpt
-from perdure.projections.events import Chunk
-from perdure.projections.items import join
-from perdure.projections.messages import Block, ToolUse
 
 
 class Job:
@@ -19,7 +26,7 @@ class Job:
         self.effect = effect
         self._changed = changed
         self._loop = asyncio.get_running_loop()
-        self._fragments: list[Block] = []
+        self._fragments: list[Fragment] = []
         self._notes: deque[str] = deque(maxlen=limits.UNSENT_PROGRESS_NOTES)
         self._unacknowledged: list[Streamed | Progressed] = []
         self._chunks = 0
@@ -35,7 +42,7 @@ class Job:
         # A task that is cancelled before its first step runs none of its code.
         self._task.add_done_callback(self._end_if_cancelled)
 
-    def emit(self, fragment: Block) -> None:
+    def emit(self, fragment: Fragment) -> None:
         self._fragments.append(fragment)
         if len(self._fragments) == 1:
             self._changed()
@@ -61,7 +68,7 @@ class Job:
         """What the log lacks, going by the latest order."""
         dispatch = self.effect.dispatch
         self._seal()
-        self._unacknowledged = [c for c in self._unacknowledged if c.index_ >= dispatch.chunks]
+        self._unacknowledged = [c for c in self._unacknowledged if c.number >= dispatch.chunks]
         news: list[News] = [*self._unacknowledged]
         known = isinstance(self.effect, RunTool) and self.effect.abandoned
         if self._ending and not (known and self._ending == CutOff("abandoned")):
@@ -71,9 +78,10 @@ class Job:
     def _seal(self) -> None:
         """Merge what came since the last report into numbered chunks, which then never change."""
         fragments, self._fragments = self._fragments, []
-        for _, same_block in groupby(fragments, lambda f: isinstance(f, ToolUse) and f.id):
-            chunk = Chunk(id=str(self._chunks), content=(join(list(same_block)),))
-            self._keep(Streamed(self._chunks, chunk))
+        for _, group in groupby(fragments, attrgetter("call_id")):
+            same_block = list(group)
+            text = "".join([fragment.text for fragment in same_block])
+            self._keep(Streamed(self._chunks, same_block[-1]._replace(text=text)))
         if notes := tuple(self._notes.popleft() for _ in range(len(self._notes))):
             self._keep(Progressed(self._chunks, notes))
 

@@ -8,9 +8,9 @@ from pydantic_core import from_json, to_json
 from perdure.actors import limits
 from perdure.actors.agent.definition import Definition
 from perdure.actors.agent.model import ModelRequest, ToolCallChunk
-from perdure.actors.effects import Reason, Replied
+from perdure.actors.effects import Fragment, Reason, Replied, Requested
 from perdure.actors.text import storable
-from perdure.projections.messages import Block, Message, Text, ToolUse, Usage
+from perdure.projections.messages import Message, Text, ToolUse, Usage
 
 SUMMARY_PROMPT = (
     "You have reached the limit of steps for this request and can call no more tools. "
@@ -26,7 +26,7 @@ class _PartialCall:
 
 
 async def reason(
-    agent: Definition, context: Sequence[Message], effect: Reason, emit: Callable[[Block], None]
+    agent: Definition, context: Sequence[Message], effect: Reason, emit: Callable[[Fragment], None]
 ) -> Replied:
     """Emits fragments as they come. No call is reported unless the stream ends without error."""
     text: list[str] = []
@@ -40,7 +40,7 @@ async def reason(
                 size += len(piece) or 1
                 if piece:
                     text.append(storable(piece))
-                    emit(Text(text=text[-1]))
+                    emit(Fragment(text[-1]))
             elif isinstance(piece, ToolCallChunk):
                 size += len(piece.arguments) or 1
                 if effect.purpose == "REASONING":
@@ -55,10 +55,10 @@ async def reason(
         # Closing the generator is what closes the model's request.
         if isinstance(stream, AsyncGenerator):
             await stream.aclose()
-    uses = [_whole_call(call) for call in calls.values()]
-    said: list[Block] = [Text(text="".join(text))] if text or not uses else []
-    safe = frozenset(use.id for use in uses if _is_safe(agent, use))
-    return Replied((*said, *uses), usage, safe)
+    uses = map(_whole_call, calls.values())
+    return Replied(
+        "".join(text), tuple(Requested(use, _is_safe(agent, use)) for use in uses), usage
+    )
 
 
 def _request(agent: Definition, context: Sequence[Message], effect: Reason) -> ModelRequest:
@@ -72,12 +72,12 @@ def _request(agent: Definition, context: Sequence[Message], effect: Reason) -> M
     return ModelRequest(messages)
 
 
-def _extend_call(calls: dict[int, _PartialCall], chunk: ToolCallChunk, model_call: str) -> ToolUse:
+def _extend_call(calls: dict[int, _PartialCall], chunk: ToolCallChunk, model_call: str) -> Fragment:
     # The ids are our own: providers repeat theirs, or leave them out.
     call = calls.setdefault(chunk.index, _PartialCall(f"call_{model_call}_{len(calls)}"))
     call.name = storable(chunk.name) or call.name
     call.fragments.append(storable(chunk.arguments))
-    return ToolUse(id=call.id, name=call.name, content=call.fragments[-1])
+    return Fragment(call.fragments[-1], call.id, call.name)
 
 
 def _whole_call(call: _PartialCall) -> ToolUse:

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import gc
 import pickle
 from collections.abc import Awaitable, Callable
 from typing import Any
@@ -14,6 +15,7 @@ from perdure.actors.channel import Endpoint, Server
 from perdure.actors.settings import Charter
 
 SUPERVISOR = "supervisor"
+GC_AFTER_ALLOCATIONS = 50_000
 ISOLATED_CALL_CPUS = 0.1  # tools mostly wait, so ten to a core
 
 
@@ -21,6 +23,10 @@ class Actor:
     """Serves channels to the service that `_start` returns. Ray restarts it under the same name."""
 
     def __init__(self, charter: Charter, name: str) -> None:
+        # A turn makes thousands of objects and hardly a cycle. By default the collector would go
+        # through all of Ray and every session's context several times a second.
+        gc.freeze()
+        gc.set_threshold(GC_AFTER_ALLOCATIONS)
         self._server = Server(self._start(charter, name))
 
     async def _start(self, charter: Charter, name: str) -> object:

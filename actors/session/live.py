@@ -28,7 +28,7 @@ from perdure.eventstore.store import Append, EventStore, Fence, LogInfo, Summary
 from perdure.projections import events as ev
 from perdure.projections.replay import to_checkpoint
 from perdure.projections.state import SessionState, evolve
-from perdure.projections.turns import Outcome, is_live, live_outcome, past_outcome
+from perdure.projections.turns import Outcome, is_live, live_outcome, read_outcome
 
 CHECKPOINT_EVERY = 128
 RECENT_EVENTS = 64
@@ -132,8 +132,8 @@ class LiveSession:
     async def _outcome(self, turn_id: str) -> Outcome | None:
         if is_live(self.state, turn_id):
             return live_outcome(self.state, turn_id)
-        if ending := await self._store.find(self.fence.log_id, ev.turn_key(turn_id)):
-            return past_outcome(ev.decode(ending))
+        if outcome := await read_outcome(self._store, self.fence.log_id, turn_id):
+            return outcome
         raise StateError(f"This session has no turn {turn_id}. Was the session deleted?")
 
     def _heard(self, reports: asyncio.Future[list[Report]]) -> None:

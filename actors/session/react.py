@@ -123,7 +123,7 @@ def fail(d: Decision, model: ModelCall, error: str) -> None:
 def _end(d: Decision, ending: type[ev.TurnStopped], reason: str, error: str | None = None) -> None:
     if d.turn.status == "running":
         d.emit(ev.RunEnded(status=ending.status))
-    d.emit(ending(reason=reason, text=d.turn.text, usage=d.turn.usage, error=error))
+    d.emit(ending(reason=reason, reply_seq=d.turn.reply_seq, usage=d.turn.usage, error=error))
 
 
 def _notice_lost_work(d: Decision) -> None:

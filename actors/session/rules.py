@@ -8,6 +8,7 @@ from perdure.actors import limits
 from perdure.actors.effects import (
     CutOff,
     Effect,
+    Fragment,
     ModelFailed,
     Progressed,
     Reason,
@@ -23,7 +24,7 @@ from perdure.actors.session import commands as cmd
 from perdure.actors.session import react
 from perdure.actors.session.decision import Decision, World
 from perdure.projections import events as ev
-from perdure.projections.messages import INPUT_KIND, Message, Text
+from perdure.projections.messages import INPUT_KIND, Message, Text, ToolUse
 from perdure.projections.state import Call, ModelCall, SessionState
 
 
@@ -209,20 +210,23 @@ def _hear(d: Decision, report: Report) -> None:
 
 def _hear_model(d: Decision, model: ModelCall, report: Report) -> None:
     match report.news:
-        case Streamed(model.dispatch.chunks, chunk):
+        case Streamed(model.dispatch.chunks as number, Fragment(text, call_id, name)):
+            block = ToolUse(id=call_id, name=name, content=text) if call_id else Text(text=text)
+            chunk = ev.Chunk(id=str(number), content=(block,))
             d.emit(ev.ModelChunk(model_call_id=model.id, chunk=chunk))
-        case Replied(content, usage, idempotent):
+        case Replied(text, calls, usage):
+            said = [Text(text=text)] if text or not calls else []
             message = Message(
                 id=model.id,
                 role="assistant",
                 name=d.world.agent,
-                content=content,
+                content=(*said, *(each.call for each in calls)),
                 usage=usage,
                 timestamp=d.world.now,
             )
             d.emit(ev.AssistantMessage(message=message))
-            for use in message.tool_calls:
-                d.emit(ev.ToolRequested(call=use, idempotent=use.id in idempotent))
+            for call, idempotent in calls:
+                d.emit(ev.ToolRequested(call=call, idempotent=idempotent))
         case ModelFailed(error):
             react.fail(d, model, error)
 

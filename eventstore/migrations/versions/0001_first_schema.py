@@ -19,7 +19,7 @@ def upgrade() -> None:
         "perdure_logs",
         Column("agent", Text, nullable=False),
         Column("session_id", Text, nullable=False),
-        Column("id", Text, primary_key=True),
+        Column("id", BigInteger, primary_key=True, autoincrement=False),
         Column("epoch", BigInteger, nullable=False),
         Column("head", BigInteger, nullable=False),
         Column("updated_at", BigInteger, nullable=False),
@@ -38,7 +38,7 @@ def upgrade() -> None:
 
     op.create_table(
         "perdure_events",
-        Column("log_id", Text, primary_key=True),
+        Column("log_id", BigInteger, primary_key=True, autoincrement=False),
         Column("seq", BigInteger, primary_key=True),
         Column("type", Text, nullable=False),
         Column("version", Integer, nullable=False),
@@ -58,7 +58,7 @@ def upgrade() -> None:
 
     op.create_table(
         "perdure_checkpoints",
-        Column("log_id", Text, primary_key=True),
+        Column("log_id", BigInteger, primary_key=True, autoincrement=False),
         Column("seq", BigInteger, nullable=False),
         Column("version", Integer, nullable=False),
         Column("data", Text, nullable=False),
