@@ -20,8 +20,9 @@ from benchmarks.workload import measure, measure_growth
 
 SYSTEMS = {
     "perdure": "benchmarks.on_perdure:system",
-    "LangGraph, async saver": "benchmarks.on_langgraph:async_saver",
-    "LangGraph, blocking saver": "benchmarks.on_langgraph:blocking_saver",
+    "LangGraph": "benchmarks.on_langgraph:usual",
+    "LangGraph, bare, async": "benchmarks.on_langgraph:bare_async",
+    "LangGraph, bare, blocking": "benchmarks.on_langgraph:bare_blocking",
 }
 GROWTH_MARKS = [100, 200, 400]
 Figures = dict[str, float]
@@ -50,15 +51,18 @@ def compare(rounds: int) -> None:
     p50 = {s: statistics.median(run[s]["p50_ms"] for run in runs) for s in SYSTEMS}
     rate = {s: statistics.median(run[s]["turns_per_second"] for run in runs) for s in SYSTEMS}
     marks = " / ".join(map(str, GROWTH_MARKS))
-    table = Table("", "p50, ms", "turns/s", f"kB a turn, to turn {marks}")
+    table = Table("", "p50, ms", "perdure's", "turns/s", "perdure's", f"kB a turn, to {marks}")
     for system in SYSTEMS:
-        sizes = " / ".join(f"{size / 1000:.1f}" for size in run_apart(system, "--growth").values())
-        table.add_row(system, f"{p50[system]:.1f}", f"{rate[system]:.0f}", sizes)
-    own_p50, own_rate = p50.pop("perdure"), rate.pop("perdure")
-    Console().print(
+        table.add_row(
+            system,
+            f"{p50[system]:.1f}",
+            f"{p50['perdure'] / p50[system]:.2f} times",
+            f"{rate[system]:.0f}",
+            f"{rate['perdure'] / rate[system]:.1f} times",
+            " / ".join(f"{size / 1000:.1f}" for size in run_apart(system, "--growth").values()),
+        )
+    Console(width=120).print(
         table,
-        f"Against LangGraph's best: {own_rate / max(rate.values()):.1f} times its throughput, "
-        f"{own_p50 / min(p50.values()):.2f} times its p50.\n"
         f"Medians of {rounds} rounds on {os.cpu_count()} cores, Python "
         f"{platform.python_version()}, Ray {version('ray')}, LangGraph {version('langgraph')}.",
     )

@@ -1,0 +1,38 @@
+import os
+
+import pytest
+
+from perdure.actors.cluster import connection
+from tests.support import Scripts
+
+# The tests must neither reach the developer's cluster nor spend their credit.
+for name in ("RAY_ADDRESS", "OPENAI_API_KEY", "OPENAI_BASE_URL"):
+    os.environ.pop(name, None)
+
+
+def pytest_addoption(parser):
+    parser.addoption("--no-skips", action="store_true", help="fail a test that would be skipped")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    report = yield
+    if report.skipped and item.config.getoption("--no-skips"):
+        report.outcome = "failed"
+        report.longrepr = f"--no-skips does not allow this: {report.longrepr[2]}"
+    return report
+
+
+@pytest.fixture(scope="session")
+def shared_ray():
+    """One embedded Ray for every runtime of this process, which saves each of them seconds."""
+    connection.connect()
+    yield
+    connection.disconnect()
+
+
+@pytest.fixture
+def scripts(tmp_path):
+    scripts = Scripts(tmp_path)
+    yield scripts
+    scripts.end_all()
