@@ -1,1 +1,18 @@
-def main() -> None: ...
+"""The `perdure` command. `docs/cli.md` is its manual."""
+
+import io
+import sys
+
+from perdure.cli.commands import cli
+from perdure.cli.text import one_line
+from perdure.eventstore.errors import PerdureError
+
+
+def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # A reply may hold characters that the locale's encoding lacks.
+        sys.stdout.reconfigure(errors="replace")
+    try:
+        cli(prog_name="perdure")
+    except PerdureError as error:
+        sys.exit(f"perdure: {one_line(str(error))}")

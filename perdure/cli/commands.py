@@ -1,0 +1,166 @@
+"""The commands and their flags. Each imports what it needs when it runs, to start quickly."""
+
+import asyncio
+import contextlib
+import os
+import sys
+from collections.abc import Coroutine, Iterator
+from typing import Annotated, Any
+
+import typer
+
+from perdure.eventstore.opening import DEFAULT_STORE
+from perdure.projections.snapshot import DEFAULT_ITEMS, MAX_ITEMS
+
+DEFAULT_SESSION = "default"
+DEFAULT_ROWS = 100
+MAX_ROWS = 5000
+
+cli = typer.Typer(
+    help="Run LLM agents whose conversations outlive any process.",
+    epilog="Start with 'perdure chat', which needs no key.",
+    no_args_is_help=True,
+    add_completion=False,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+
+Store = Annotated[str, typer.Option("--store", metavar="STORE", help="The store's path or URL.")]
+SessionId = Annotated[str, typer.Argument(metavar="SESSION", help="The session's id.")]
+Owner = Annotated[
+    str | None,
+    typer.Option("--agent", metavar="NAME", help="Whose session, if several agents use the id."),
+]
+Rows = Annotated[
+    int, typer.Option("--limit", metavar="N", min=1, max=MAX_ROWS, help="The most rows to print.")
+]
+Json = Annotated[bool, typer.Option("--json", help="Print JSON, with all text exact.")]
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
+
+        print(f"perdure {version('perdure')}")
+        raise typer.Exit
+
+
+@cli.callback()
+def _options(
+    version: Annotated[
+        bool,
+        typer.Option("--version", callback=_print_version, is_eager=True, help="Show the version."),
+    ] = False,
+) -> None:
+    pass
+
+
+@cli.command()
+def chat(
+    app: Annotated[
+        str | None,
+        typer.Argument(
+            metavar="APP",
+            help="A .py file or a module that defines agents. Without it, a demo agent.",
+        ),
+    ] = None,
+    store: Store = DEFAULT_STORE,
+    model: Annotated[
+        str | None,
+        typer.Option(
+            "--model",
+            metavar="MODEL",
+            help="Replaces the agent's model: demo or openai:NAME, for example.",
+        ),
+    ] = None,
+    session: Annotated[
+        str, typer.Option("--session", metavar="ID", help="The conversation to start or continue.")
+    ] = DEFAULT_SESSION,
+    agent: Annotated[
+        str | None,
+        typer.Option("--agent", metavar="NAME", help="One of APP's agents. By default the first."),
+    ] = None,
+) -> None:
+    """Talk to an agent, picking up where the session stands.
+
+    Ctrl-C interrupts a turn, Ctrl-D leaves and /help lists the chat's commands. Piped input is
+    read as one message a line.
+    """
+    from perdure.cli.launch import run_chat
+
+    with _until_the_pipe_closes():
+        run_chat(app, agent, model, store, session)
+
+
+@cli.command()
+def sessions(
+    store: Store = DEFAULT_STORE,
+    agent: Annotated[
+        str | None, typer.Option("--agent", metavar="NAME", help="List only this agent's.")
+    ] = None,
+    limit: Rows = DEFAULT_ROWS,
+    after: Annotated[
+        str | None, typer.Option("--after", metavar="AGENT/ID", help="Start after this session.")
+    ] = None,
+    as_json: Json = False,
+) -> None:
+    """List a store's sessions, by agent and id."""
+    from perdure.cli import browsing
+
+    _read(browsing.sessions(store, agent, limit, after, as_json))
+
+
+@cli.command()
+def show(
+    session: SessionId,
+    store: Store = DEFAULT_STORE,
+    agent: Owner = None,
+    limit: Annotated[
+        int,
+        typer.Option(
+            "--limit", metavar="N", min=1, max=MAX_ITEMS, help="The most messages and tool calls."
+        ),
+    ] = DEFAULT_ITEMS,
+    before: Annotated[
+        int | None,
+        typer.Option("--before", metavar="SEQ", help="End before this event, for an earlier page."),
+    ] = None,
+    as_json: Json = False,
+) -> None:
+    """Print a session's conversation, and what it waits for."""
+    from perdure.cli import browsing
+
+    _read(browsing.show(store, agent, session, limit, before, as_json))
+
+
+@cli.command()
+def events(
+    session: SessionId,
+    store: Store = DEFAULT_STORE,
+    agent: Owner = None,
+    limit: Rows = DEFAULT_ROWS,
+    after: Annotated[
+        str, typer.Option("--after", metavar="SEQ", help="Start after this event, or this cursor.")
+    ] = "0",
+    as_json: Json = False,
+) -> None:
+    """Print a session's event log, oldest first."""
+    from perdure.cli import browsing
+
+    _read(browsing.events(store, agent, session, limit, after, as_json))
+
+
+def _read(command: Coroutine[Any, Any, None]) -> None:
+    with _until_the_pipe_closes():
+        asyncio.run(command)
+
+
+@contextlib.contextmanager
+def _until_the_pipe_closes() -> Iterator[None]:
+    """A reader such as `head` that has seen enough is no failure."""
+    try:
+        yield
+    except BrokenPipeError:
+        # Python flushes once more on its way out, and would complain then.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

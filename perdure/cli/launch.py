@@ -1,0 +1,86 @@
+"""Starting and ending `perdure chat`: the agent, the runtime, the terminal and the signals."""
+
+import asyncio
+import signal
+import sys
+
+from rich.text import Text
+
+from perdure.actors.agent.agent import Agent
+from perdure.checks import checked_id
+from perdure.cli.activity import drawing
+from perdure.cli.chat import Chat
+from perdure.cli.keyboard import Keyboard, open_keyboard
+from perdure.cli.loading import load_agents, pick_agent
+from perdure.cli.screen import Screen
+from perdure.cli.stray import diverted
+from perdure.cli.transcript import Transcript
+from perdure.models import DemoModel, resolve
+from perdure.runtime import AsyncRuntime
+
+
+def run_chat(app: str | None, name: str | None, model: str | None, store: str, id: str) -> None:
+    checked_id(id, "session id")
+    screen = Screen(sys.stdout)
+    transcript = Transcript(screen)
+    # Before APP is loaded, since a logging handler keeps the stream that it finds.
+    with diverted(transcript.stray.append if screen.is_terminal else None):
+        try:
+            agent = pick_agent(load_agents(app, model), name)
+            keyboard = open_keyboard(screen)
+            with keyboard.attached():
+                ended_by = asyncio.run(_run(agent, store, id, transcript, keyboard))
+        finally:
+            transcript.draw()
+    if ended_by:
+        sys.exit(128 + ended_by)
+
+
+async def _run(
+    agent: Agent, store: str, id: str, transcript: Transcript, keyboard: Keyboard
+) -> signal.Signals | None:
+    """Returns the signal that ended the chat, if one did."""
+    main = asyncio.current_task()
+    chat: Chat | None = None
+    ended_by: signal.Signals | None = None
+    closing = False
+
+    def on_signal(number: signal.Signals) -> None:
+        nonlocal ended_by
+        if closing or ended_by or (number == signal.SIGINT and chat and chat.take_ctrl_c()):
+            return
+        ended_by = number
+        assert main is not None
+        main.cancel()
+
+    for number in (signal.SIGINT, signal.SIGTERM):
+        asyncio.get_running_loop().add_signal_handler(number, on_signal, number)
+
+    definition = resolve(agent)
+    runtime = AsyncRuntime([agent], store=store)
+    try:
+        await drawing(transcript, runtime.start(), lambda: "Starting")
+        external = {name for name, tool in definition.tools.items() if tool.external}
+        chat = Chat(runtime.session(agent, id), transcript, keyboard, external)
+        transcript.add(_banner(transcript, agent, id))
+        if keyboard.is_person and isinstance(definition.model, DemoModel):
+            hint = (
+                "The demo model is offline. Try any text, /slow for tools or /ask for a question."
+            )
+            transcript.add(transcript.layout.note(hint))
+        ended_by = await chat.run()
+    except asyncio.CancelledError:
+        if ended_by is None:
+            raise
+    finally:
+        closing = True
+        try:
+            transcript.draw(Text("Closing ", "dim"))
+        finally:
+            await runtime.close()
+    return ended_by
+
+
+def _banner(transcript: Transcript, agent: Agent, id: str) -> list[Text]:
+    model = agent.model if isinstance(agent.model, str) else type(agent.model).__name__
+    return transcript.layout.note(f"agent {agent.name} · model {model} · session {id}")

@@ -1,0 +1,128 @@
+"""How messages, tool cards and notes look. Every string becomes a `Text`, never markup."""
+
+from collections.abc import Iterable, Mapping
+from itertools import groupby, islice
+
+from rich.text import Text
+
+from perdure.cli.text import displayable, one_line, wrap
+from perdure.projections.events import Pending
+from perdure.projections.items import Item
+from perdure.projections.turns import TurnState
+
+PROMPT = "❯ "  # noqa: RUF001
+BRIEF_ARGUMENT_ROWS = 3
+BRIEF_NOTES = 4
+BRIEF_RESULT_ROWS = 8
+
+# The mark, the colour, and the words for as long as there is no result.
+_STATUSES = {
+    "generating_arguments": ("", "cyan", ""),
+    "requested": ("…", "cyan", "not started"),
+    "running": ("…", "cyan", "running"),
+    "suspended": ("?", "yellow", "waiting for an answer"),
+    "unknown": ("!", "yellow", "outcome unknown"),
+    "interrupted": ("■", "yellow", "interrupted"),
+    "cancelled": ("■", "yellow", ""),
+    "success": ("✓", "green", ""),
+    "error": ("✗", "red", ""),
+}
+
+
+class Layout:
+    """Lines for one width, or unwrapped for None. When `brief`, long tool output is cut."""
+
+    def __init__(self, width: int | None, *, brief: bool = False) -> None:
+        self.width = width
+        self._brief = brief
+
+    def page(
+        self, items: Iterable[Item], turns: Iterable[TurnState], errors: Mapping[str, str]
+    ) -> list[Text]:
+        statuses = {turn.turn_id: turn.status for turn in turns}
+        lines: list[Text] = []
+        for turn_id, group in groupby(items, lambda item: item.turn_id or ""):
+            for item in group:
+                lines += spaced(self.card(item) if item.kind == "tool" else self.message(item))
+            lines += spaced(self.ending(statuses.get(turn_id), errors.get(turn_id)))
+        return lines
+
+    def message(self, item: Item) -> list[Text]:
+        if item.role == "user":
+            return self.block(item.text, "bold", PROMPT, "bold cyan")
+        return self.block(item.text) + self.after_reply(item)
+
+    def after_reply(self, item: Item) -> list[Text]:
+        if item.status == "interrupted":
+            return self.note("(cut off)")
+        return self.note("(no reply)") if item.status == "completed" and not item.text else []
+
+    def card(self, item: Item) -> list[Text]:
+        return self.call(item) + self.progress(item) + self.outcome(item)
+
+    def call(self, item: Item) -> list[Text]:
+        use = item.tool_calls[0]
+        name = one_line(use.name)
+        colour = _STATUSES[item.status][1]
+        lines = self.block(f"{name} {use.arguments}", "", "● ", colour, BRIEF_ARGUMENT_ROWS)
+        for line in lines[:1]:
+            line.stylize("bold", 2, 2 + len(name))
+        return lines
+
+    def progress(self, item: Item) -> list[Text]:
+        notes = list(item.progress)
+        if self._brief and len(notes) > BRIEF_NOTES:
+            notes[: 1 - BRIEF_NOTES] = [f"… {len(notes) - BRIEF_NOTES + 1} earlier notes"]
+        return [line for note in notes for line in self.block(note, "dim", "  │ ", "dim", 2)]
+
+    def outcome(self, item: Item) -> list[Text]:
+        mark, colour, words = _STATUSES[item.status]
+        if not item.tool_results:
+            return self.block(words, "dim", f"  {mark} ", colour)
+        style = "" if item.status == "success" else colour
+        text = item.text if item.text.strip() else "(empty)"
+        return self.block(text, style, f"  {mark} ", colour, BRIEF_RESULT_ROWS)
+
+    def request(self, pending: Pending, text: str) -> list[Text]:
+        mark = "!" if pending.kind == "unknown_outcome" else "?"
+        return self.block(text, "bold", f"  {mark} ", "bold yellow")
+
+    def ending(self, status: str | None, error: str | None) -> list[Text]:
+        if status == "failed":
+            return self.problem(f"The turn failed: {error}" if error else "The turn failed.")
+        return self.note("The turn was cancelled.") if status == "cancelled" else []
+
+    def problem(self, text: str) -> list[Text]:
+        return self.block(text, "red", "✗ ", "red")
+
+    def note(self, text: str) -> list[Text]:
+        return self.block(text, "dim")
+
+    def block(
+        self,
+        text: str,
+        style: str = "",
+        mark: str = "",
+        mark_style: str = "",
+        brief_rows: int | None = None,
+    ) -> list[Text]:
+        """Wrapped text that hangs from a mark."""
+        if not (text := displayable(text, self.width)):
+            return []
+        rows = wrap(text, None if self.width is None else self.width - len(mark))
+        lines = [
+            Text.assemble((" " * len(mark) if index else mark, mark_style), (row.text, style))
+            for index, row in enumerate(islice(rows, brief_rows if self._brief else None))
+        ]
+        if rest := next(rows, None):
+            more = f"… {len(text) - rest.start:,} more characters"
+            lines.append(Text(" " * len(mark) + more, "dim"))
+        return lines
+
+
+def spaced(lines: list[Text]) -> list[Text]:
+    return [Text(), *lines] if lines else []
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
