@@ -4,6 +4,8 @@ import asyncio
 from collections.abc import Awaitable, Callable, Sequence
 from typing import Generic, TypeVar
 
+from perdure.eventstore.errors import StoreError
+
 T = TypeVar("T")
 R = TypeVar("R")
 
@@ -11,7 +13,9 @@ R = TypeVar("R")
 class Batcher(Generic[T, R]):
     """Runs one batch at a time and never waits on a timer, so a lone caller pays nothing.
 
-    `run` returns a result or an exception for each item. If it raises, every item fails.
+    `run` returns a result or an exception for each item. If it raises, it must have done
+    nothing: the batch is halved and run again until the items at fault stand alone. A plain
+    `StoreError` is no item's fault, and fails them all.
     """
 
     def __init__(
@@ -31,15 +35,12 @@ class Batcher(Generic[T, R]):
 
     async def finish(self) -> None:
         if self._task is not None:
-            await self._task
+            await asyncio.shield(self._task)
 
     async def _drain(self) -> None:
         while batch := self._waiting[: self._limit]:
             del self._waiting[: self._limit]
-            try:
-                results = await self._run([item for item, _ in batch])
-            except Exception as error:
-                results = [error] * len(batch)
+            results = await self._results([item for item, _ in batch])
             for (_, future), result in zip(batch, results, strict=True):
                 if future.cancelled():
                     continue
@@ -47,3 +48,12 @@ class Batcher(Generic[T, R]):
                     future.set_exception(result)
                 else:
                     future.set_result(result)
+
+    async def _results(self, items: list[T]) -> Sequence[R | Exception]:
+        try:
+            return await self._run(items)
+        except Exception as error:
+            if len(items) == 1 or type(error) is StoreError:
+                return [error] * len(items)
+        half = len(items) // 2
+        return [*await self._results(items[:half]), *await self._results(items[half:])]

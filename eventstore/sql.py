@@ -132,11 +132,9 @@ class SqlStore(EventStore):
             async with self._writing() as connection:
                 await self._write(connection, batch)
         except _RefusedError:
-            if len(batch) == 1:
-                return [await self._explain_refusal(batch[0])]
-            # Rare: halve the batch until the refused appends stand alone.
-            half = len(batch) // 2
-            return await self._append_all(batch[:half]) + await self._append_all(batch[half:])
+            if len(batch) > 1:
+                raise  # the batcher finds which
+            return [await self._explain_refusal(batch[0])]
         return [None] * len(batch)
 
     async def _write(self, connection: AsyncConnection, batch: list[Append]) -> None:
@@ -216,7 +214,10 @@ class SqlStore(EventStore):
         return [latest.get(pair) for pair in wanted]
 
     async def checkpoint(self, log_id: str) -> Checkpoint | None:
-        rows = await self._query(select(checkpoints).where(checkpoints.c.log_id == log_id))
+        try:
+            rows = await self._query(select(checkpoints).where(checkpoints.c.log_id == log_id))
+        except DamagedLogError:
+            return None  # it is only a cache
         return Checkpoint(*rows[0][1:]) if rows else None
 
     async def sessions(
