@@ -3,7 +3,9 @@
 import asyncio
 import fcntl
 import os
+import threading
 from collections.abc import AsyncIterator
+from concurrent.futures import Future
 from contextlib import asynccontextmanager
 from pathlib import Path
 
@@ -35,9 +37,9 @@ async def exclusive(path: Path, timeout: float) -> AsyncIterator[None]:
     """Hold a lock file, queueing in the kernel for at most `timeout` seconds."""
     lock = FileLock(path)
     if not lock.try_lock():
-        queued = asyncio.get_running_loop().run_in_executor(None, lock.lock)
+        queued = _queue_for(lock)
         try:
-            await asyncio.wait_for(asyncio.shield(queued), timeout)
+            await asyncio.wait_for(asyncio.wrap_future(queued), timeout)
         except BaseException as error:
             # The thread cannot be called back, so give the lock up once it arrives.
             queued.add_done_callback(lambda _: lock.close())
@@ -48,3 +50,20 @@ async def exclusive(path: Path, timeout: float) -> AsyncIterator[None]:
         yield
     finally:
         lock.close()
+
+
+def _queue_for(lock: FileLock) -> Future[None]:
+    """Not in the loop's executor: that can be full of others' work, and is joined at exit."""
+    queued: Future[None] = Future()
+    queued.set_running_or_notify_cancel()
+
+    def wait() -> None:
+        try:
+            lock.lock()
+        except OSError as error:
+            queued.set_exception(error)
+        else:
+            queued.set_result(None)
+
+    threading.Thread(target=wait, name="perdure-lock", daemon=True).start()
+    return queued

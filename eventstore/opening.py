@@ -1,6 +1,7 @@
 """From a path or URL to an open store."""
 
 import os
+import re
 from pathlib import Path
 
 from perdure.eventstore.errors import StoreError
@@ -8,6 +9,9 @@ from perdure.eventstore.store import EventStore
 
 DEFAULT_STORE = ".perdure/sessions.db"
 MEMORY = "memory://"
+
+# One slash is enough: that is what `Path` leaves of a URL's two.
+_SCHEME = re.compile(r"\s*([\w+:.-]+):/")
 
 
 async def open_store(location: str | os.PathLike[str], *, create: bool = True) -> EventStore:
@@ -19,9 +23,9 @@ async def open_store(location: str | os.PathLike[str], *, create: bool = True) -
     path = text.removeprefix("sqlite:///")
     if text == MEMORY:
         store: SqliteStore = TemporaryStore()
-    elif "://" in path or path.strip() in ("", ":memory:"):
+    elif (url := _SCHEME.match(path)) or "\0" in path or path.strip() in ("", ":memory:"):
         # Only the scheme is shown: the rest of a URL may hold a password.
-        shown = f"{text.partition('://')[0]}://…" if "://" in text else repr(text)
+        shown = f"{url[1]}://…" if url else repr(text)
         raise StoreError(
             f"{shown} is not a store that perdure knows. "
             f"Use a file's path, sqlite:///PATH or {MEMORY}."

@@ -1,20 +1,21 @@
 """The embedded store: one SQLite file in WAL mode, shared by the processes of one machine."""
 
 import asyncio
+import os
 import sqlite3
 from collections.abc import AsyncIterator, Iterable, Iterator, Mapping, Sequence
-from contextlib import asynccontextmanager, contextmanager
+from contextlib import AsyncExitStack, asynccontextmanager, closing, contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, cast
 
 import aiosqlite
-from sqlalchemy import URL, Executable, event
+from sqlalchemy import URL, Executable, NullPool, create_engine, event
 from sqlalchemy.exc import DBAPIError
 from sqlalchemy.ext.asyncio import AsyncConnection, create_async_engine
 
 from perdure.eventstore import migrations
-from perdure.eventstore.errors import StoreError
+from perdure.eventstore.errors import DamagedLogError, StoreError
 from perdure.eventstore.locks import FileLock, exclusive
 from perdure.eventstore.sql import SqlStore
 
@@ -25,7 +26,10 @@ OWNERSHIP_LOCK_SECONDS = 120  # held while Ray starts, and while a runtime drain
 class SqliteStore(SqlStore):
     def __init__(self, path: Path) -> None:
         super().__init__()
-        self.path = path.expanduser().resolve()
+        try:
+            self.path = path.expanduser().resolve()
+        except RuntimeError as error:  # an unknown user's home, or a loop of links
+            raise StoreError(f"Cannot find the store {path}: {error}") from None
         self.url = f"sqlite:///{self.path}"
         self._locks = Path(f"{self.path}-locks")
         self._write_lock = self._locks / "write"
@@ -45,28 +49,38 @@ class SqliteStore(SqlStore):
     async def open(self, *, create: bool) -> None:
         """Check and migrate the file. With `create`, also make it, and prove it writable."""
         with self._explained("open"):
-            if create:
+            if self.path.is_dir():
+                raise StoreError(f"{self.path} is a folder. Name a file, such as one inside it.")
+            if not self.path.exists():
+                if not create:
+                    raise StoreError(f"There is no store at {self.path}. Check the path.")
                 self.path.parent.mkdir(parents=True, exist_ok=True)
-            elif not self.path.exists():
-                raise StoreError(f"There is no store at {self.path}. Check the path.")
+            elif create and not os.access(self.path, os.W_OK):
+                # SQLite would open it, and leave read-only WAL files that outlast the cause.
+                raise PermissionError("it is read-only")
             async with self._engine.connect() as connection:
-                current = await connection.run_sync(migrations.is_current, str(self.path))
-            if not current and not create and self.path.stat().st_size == 0:
-                raise StoreError(f"{self.path} is an empty file, not a store. Check the path.")
-            if create or not current:
-                await self._migrate()
+                found = await connection.run_sync(migrations.version, str(self.path))
+            if found is None and not create:
+                raise StoreError(f"{self.path} is empty, not a store. Check the path.")
+            if create or found != migrations.LATEST:
+                self._locks.mkdir(exist_ok=True)
+                # The switch to WAL ignores SQLite's busy timeout, so it needs our own lock.
+                async with exclusive(self._write_lock, WRITE_LOCK_SECONDS):
+                    await asyncio.to_thread(self._migrate)
 
-    async def _migrate(self) -> None:
-        self._locks.mkdir(exist_ok=True)
-        # The switch to WAL ignores SQLite's busy timeout, so it needs our own lock.
-        async with self._writing() as connection:
-            await connection.exec_driver_sql("PRAGMA journal_mode=WAL")
+    def _migrate(self) -> None:
+        engine = create_engine(
+            self._engine.url.set(drivername="sqlite"),
+            connect_args={"timeout": WRITE_LOCK_SECONDS},
+            poolclass=NullPool,
+        )
+        event.listen(engine, "connect", _configure)
+        with engine.begin() as connection:
+            connection.exec_driver_sql("PRAGMA journal_mode=WAL")
             # The driver opens no transaction for DDL by itself.
-            await connection.exec_driver_sql("BEGIN IMMEDIATE")
-            if not await connection.run_sync(migrations.is_current, str(self.path)):
-                await connection.run_sync(migrations.upgrade)
-            # SQLite opens a read-only file without complaint; only a write tells.
-            await connection.exec_driver_sql("UPDATE perdure_owner SET holder = holder")
+            connection.exec_driver_sql("BEGIN IMMEDIATE")
+            if migrations.version(connection, str(self.path)) != migrations.LATEST:
+                migrations.upgrade(connection)
 
     @asynccontextmanager
     async def _writing(self) -> AsyncIterator[AsyncConnection]:
@@ -106,11 +120,11 @@ class SqliteStore(SqlStore):
 
     @asynccontextmanager
     async def ownership_lock(self) -> AsyncIterator[None]:
-        try:
-            async with exclusive(self._locks / "ownership", OWNERSHIP_LOCK_SECONDS):
-                yield
-        except TimeoutError as error:
-            raise StoreError(f"Cannot open or leave the store {self.path}: {error}.") from None
+        async with AsyncExitStack() as held:
+            with self._explained("lock"):
+                lock = exclusive(self._locks / "ownership", OWNERSHIP_LOCK_SECONDS)
+                await held.enter_async_context(lock)
+            yield
 
     async def claim(self, holder: str) -> int:
         generation = await super().claim(holder)
@@ -119,8 +133,9 @@ class SqliteStore(SqlStore):
 
     async def hold(self, generation: int) -> None:
         await self.release()
-        self._held = FileLock(self._owner_file(generation))
-        self._held.lock(shared=True)
+        with self._explained("lock"):
+            self._held = FileLock(self._owner_file(generation))
+            self._held.lock(shared=True)
 
     async def release(self) -> None:
         if self._held is not None:
@@ -129,11 +144,12 @@ class SqliteStore(SqlStore):
 
     async def _is_held(self, generation: int) -> bool:
         with self._explained("lock"):
-            probe = FileLock(self._owner_file(generation))
-        try:
-            return not probe.try_lock()
-        finally:
-            probe.close()
+            if not self._owner_file(generation).exists():
+                return False
+            # A probe holds the claim's lock for a moment, so a second would take it for an owner.
+            async with exclusive(self._locks / "probe", WRITE_LOCK_SECONDS):
+                with closing(FileLock(self._owner_file(generation))) as probe:
+                    return not probe.try_lock()
 
     def _owner_file(self, generation: int) -> Path:
         return self._locks / f"owner-{generation}"
@@ -152,14 +168,29 @@ class SqliteStore(SqlStore):
             yield
         except (DBAPIError, sqlite3.Error, OSError) as error:
             cause = error.orig if isinstance(error, DBAPIError) else error
-            if getattr(cause, "sqlite_errorcode", None) == sqlite3.SQLITE_NOTADB:
-                raise StoreError(
-                    f"{self.path} is not a perdure store. Give perdure a file of its own."
-                ) from None
-            raise StoreError(
-                f"Cannot {action} the store {self.path}: {cause}. "
-                "Check the path, its permissions and the free space on its disk."
-            ) from None
+            raise self._explain(action, cause) from None
+
+    def _explain(self, action: str, cause: BaseException | None) -> StoreError:
+        code = getattr(cause, "sqlite_errorcode", 0) & 0xFF  # the rest is a subcode
+        if code == sqlite3.SQLITE_NOTADB:
+            return StoreError(
+                f"{self.path} is not a perdure store. Give perdure a file of its own."
+            )
+        if code == sqlite3.SQLITE_CORRUPT:
+            return StoreError(f"The store {self.path} is damaged. Restore it from a backup.")
+        # The driver's complaint about a row that is not UTF-8 has no code, and quotes the row.
+        undecodable = isinstance(cause, sqlite3.OperationalError) and not code
+        if undecodable or code == sqlite3.SQLITE_CONSTRAINT:
+            return DamagedLogError(
+                f"A session in {self.path} has a damaged row. "
+                "Restore the store from a backup, or delete this session."
+            )
+        advice = (
+            "See whether that process is stopped or stuck."
+            if isinstance(cause, TimeoutError)
+            else "Check the path, its permissions and the free space on its disk."
+        )
+        return StoreError(f"Cannot {action} the store {self.path}: {cause}. {advice}")
 
 
 class TemporaryStore(SqliteStore):
