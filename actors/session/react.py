@@ -33,6 +33,8 @@ def _step(d: Decision) -> None:
     elif turn.status == "suspended":
         if not d.state.pending or any(call.ready for call in turn.calls):
             resume(d)
+        elif turn.reason != _suspense(d):
+            _end(d, ev.TurnSuspended, _suspense(d))
     elif turn.status == "interrupted" or turn.model:
         return
     elif turn.calls:
@@ -80,8 +82,7 @@ def _reason(d: Decision) -> None:
 
 def _act(d: Decision) -> None:
     if all(call.request for call in d.turn.calls):
-        unknown = any(pending.kind == "unknown_outcome" for pending in d.state.pending)
-        _end(d, ev.TurnSuspended, "UNKNOWN_OUTCOME" if unknown else "TOOL_SUSPENDED")
+        _end(d, ev.TurnSuspended, _suspense(d))
     elif current := d.world.workers and d.world.workers.current:
         for use in [call.use for call in d.turn.calls if call.ready]:
             d.emit(
@@ -89,6 +90,12 @@ def _act(d: Decision) -> None:
                     tool_call_id=use.id, name=use.name, arguments=use.input, worker=current.worker
                 )
             )
+
+
+def _suspense(d: Decision) -> str:
+    """Why the turn waits. Settling one request of several can change that."""
+    unknown = any(pending.kind == "unknown_outcome" for pending in d.state.pending)
+    return "UNKNOWN_OUTCOME" if unknown else "TOOL_SUSPENDED"
 
 
 def _stop(d: Decision) -> None:
@@ -151,6 +158,10 @@ def cut_off(d: Decision, call: Call, cause: ev.CutOffCause) -> None:
         ask(d, call, "unknown_outcome", _DOUBTS[cause])
     elif (crashes := call.cutoffs.count("crashed")) >= limits.TOOL_CRASHES:
         text = f"The tool {call.use.name} killed its process {crashes} times, and was given up."
+        record_result(d, call, "error", text)
+    elif len(call.cutoffs) >= limits.MODEL_ATTEMPTS and not d.turn.stopping:
+        # Isolation does not contain a tool that takes its whole machine down.
+        text = f"The tool {call.use.name} was cut off {len(call.cutoffs)} times, and was given up."
         record_result(d, call, "error", text)
 
 

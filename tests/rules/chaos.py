@@ -1,0 +1,132 @@
+"""Random histories: commands, reports and deaths in any order, the same for the same seed."""
+
+import contextlib
+import itertools
+import random
+
+from perdure.actors.effects import (
+    CutOff,
+    Fragment,
+    ModelFailed,
+    Progressed,
+    Reason,
+    Replied,
+    Report,
+    Returned,
+    Streamed,
+    Suspended,
+    Workers,
+)
+from perdure.actors.errors import InputError, StateError
+from perdure.projections.messages import Usage
+from tests.rules.story import Story, safe, unsafe
+
+ARGUMENTS = {"none": None, "snake_case": [1.5, {"größe": 2**70}], "text": "\0\n😀"}
+
+
+def random_history(seed, steps):
+    chaos = Chaos(seed)
+    for _ in range(steps):
+        chaos.act()
+    return chaos.story
+
+
+class Chaos:
+    def __init__(self, seed):
+        self.random = random.Random(seed)
+        self.story = Story(max_iterations=self.random.choice([1, 3]))
+        self._numbers = itertools.count()
+        self._sent = []
+        self._streams = {}
+        weights = {self.work: 24, self._say: 5, self._settle: 4, self._stop: 3}
+        weights |= {self._fault: 2, self._change_workers: 3, self._repeat: 2}
+        # Each seed has its own mix, so that some are calm and some are nothing but trouble.
+        self._actions = list(weights)
+        self._weights = [weight * self.random.uniform(0.3, 1) for weight in weights.values()]
+
+    def act(self):
+        [action] = self.random.choices(self._actions, self._weights)
+        with contextlib.suppress(InputError, StateError):
+            action()
+
+    def work(self):
+        """One of the running effects makes progress, as it would in a healthy worker."""
+        if not self.story.effects:
+            return
+        effect = self.random.choice(self.story.effects)
+        news = self._of_model(effect) if isinstance(effect, Reason) else self._of_tool(effect)
+        self._send(effect, news)
+
+    def _of_model(self, effect):
+        text, calls = self._streams.setdefault(effect.model_call_id, ([], []))
+        roll = self.random.random()
+        if roll < 0.25:
+            text.append(f"word{next(self._numbers)} ")
+            return Streamed(effect.dispatch.chunks, Fragment(text[-1]))
+        if roll < 0.65 and effect.purpose == "REASONING":
+            if not calls or roll < 0.55:
+                declare = self.random.choice([safe, unsafe])
+                calls.append(declare(f"call{next(self._numbers)}", **ARGUMENTS))
+            call = self.random.choice(calls).call
+            return Streamed(effect.dispatch.chunks, Fragment("{", call.id, call.name))
+        usage = self.random.choice([None, Usage(input_tokens=7, output_tokens=3)])
+        return Replied("".join(text), tuple(calls), usage)
+
+    def _of_tool(self, effect):
+        options = [Returned("success", "done"), Returned("error", "no"), Suspended("Which?")]
+        options += [Returned("success", ""), Progressed(effect.dispatch.chunks, ("busy",))]
+        if effect.stop:
+            options += [CutOff("stopped"), CutOff("abandoned"), CutOff("abandoned")]
+        return self.random.choice(options)
+
+    def _fault(self):
+        if not self.story.effects:
+            return
+        effect = self.random.choice(self.story.effects)
+        if isinstance(effect, Reason):
+            self._send(effect, ModelFailed("Overloaded"))
+        else:
+            causes = ["crashed", "redeclared"] if effect.repeat else ["crashed"]
+            self._send(effect, CutOff(self.random.choice(causes)))
+
+    def _send(self, effect, news):
+        self._sent.append(Report(effect.dispatch.seq, news))
+        self.story.step(self._sent[-1])
+
+    def _repeat(self):
+        if self._sent:
+            assert self.story.step(self.random.choice(self._sent[-8:])) == []
+
+    def _say(self):
+        story, text = self.story, f"message {next(self._numbers)}"
+        say = self.random.choice([story.submit, story.submit, story.steer, story.inject])
+        if len(story.state.queue) < 3 and len(story.state.inputs) < 3:
+            say(None if say == story.submit and self.random.random() < 0.1 else text)
+
+    def _stop(self):
+        story = self.story
+        queued = [each.turn_id for each in story.state.queue]
+        if self.random.random() < 0.6:
+            story.interrupt()
+        else:
+            story.cancel(self.random.choice([None, None, *queued]))
+
+    def _settle(self):
+        if not self.story.state.pending:
+            self.story.resume()
+            return
+        request = self.random.choice(self.story.state.pending)
+        if request.kind == "external_execution":
+            self.story.respond(request.request_id, "this one")
+        else:
+            decision = self.random.choice(["result", "error", "rerun"])
+            self.story.reconcile(request.call_id, decision, "checked")
+
+    def _change_workers(self):
+        story = self.story
+        busy = frozenset(dispatch.worker for dispatch in story.state.dispatches)
+        if story.workers and story.workers.current:
+            troubles = [None, Workers(frozenset(), None), Workers(busy, None), story.new_worker()]
+            story.set_workers(self.random.choice([*troubles, story.new_worker()]))
+        else:
+            story.set_workers(story.new_worker(*self.random.choice([busy, ()])))

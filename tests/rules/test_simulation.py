@@ -1,0 +1,172 @@
+"""The promises, checked after every step of random histories. A test's id holds its seed."""
+
+import pytest
+
+from perdure.actors.session.rules import decide
+from perdure.projections import events as ev
+from perdure.projections.replay import from_checkpoint, to_checkpoint
+from perdure.projections.state import FINISHED, SessionState, evolve
+from perdure.projections.transcript import WorkingContext
+from tests.rules.chaos import Chaos, random_history
+from tests.rules.story import Story, safe
+
+SEEDS = range(40)
+STEPS = 250
+
+
+class Auditor:
+    """Reads the log as a restarted process would, and keeps its own books."""
+
+    def __init__(self, story):
+        self.story = story
+        self.replayed = SessionState()
+        self.restored = SessionState()
+        self.context = WorkingContext()
+        self.idempotent = {}
+        self.may_start = set()
+        self.settled = set()
+        self.queued = {}
+        self.due = []
+        self.open_run = None
+
+    def check(self):
+        story = self.story
+        for entry in story.entries[self.replayed.seq :]:
+            assert entry.seq == self.replayed.seq + 1
+            stored = ev.decode(entry.encode())
+            assert stored == entry
+            self.replayed = evolve(self.replayed, stored)
+            self.restored = evolve(self.restored, stored)
+            if entry.seq % 7 == 0:
+                self.restored = from_checkpoint(to_checkpoint(self.restored))
+            self.context.apply(stored)
+            self._check_calls(stored.payload)
+            self._check_messages(stored)
+            self._check_runs(stored)
+        assert self.replayed == story.state
+        assert self.restored == story.state
+        assert decide(story.state, None, story.world).entries == []
+        self._check_context()
+        self._check_size()
+
+    def _check_calls(self, payload):
+        match payload:
+            case ev.ToolRequested(call=call, idempotent=idempotent):
+                self.idempotent[call.id] = idempotent
+                self.may_start.add(call.id)
+            case ev.ToolDispatched(tool_call_id=id):
+                assert id not in self.settled, "a call with a result ran again"
+                assert id in self.may_start, "a call ran again without leave"
+                self.may_start.remove(id)
+            case ev.ToolCutOff(tool_call_id=id, cause=cause):
+                self.idempotent[id] &= cause != "redeclared"
+                if self.idempotent[id]:
+                    self.may_start.add(id)
+            case ev.RecoveryApplied(tool_call_id=id, decision="rerun"):
+                self.may_start.add(id)
+            case ev.ToolFinished(tool_call_id=id):
+                assert id not in self.settled, "a call got two results"
+                self.settled.add(id)
+            case ev.ModelDispatched() | ev.UserMessage():
+                assert self.settled == self.idempotent.keys(), "a call was left without a result"
+
+    def _check_messages(self, entry):
+        """A submitted message falls due when its turn starts, and any other at once."""
+        match entry.payload:
+            case ev.InputReceived(kind="submit", message=message):
+                self.queued[entry.turn_id] = message
+            case ev.InputReceived(message=message):
+                self.due.append(message)
+            case ev.TurnStarted():
+                assert entry.turn_id == next(iter(self.queued)), "a turn jumped the queue"
+                if message := self.queued.pop(entry.turn_id):
+                    self.due.append(message)
+            case ev.TurnCancelled():
+                self.queued.pop(entry.turn_id, None)
+            case ev.UserMessage(message=message):
+                assert message == self.due.pop(0) == self.context.messages[-1]
+            case ev.ModelDispatched():
+                assert self.due == [], "the model was called without an accepted message"
+            case ev.TurnCompleted():
+                assert {"chat_input_kind": "steer"} not in [each.metadata for each in self.due]
+
+    def _check_runs(self, entry):
+        match entry.payload:
+            case ev.RunStarted():
+                assert self.open_run is None
+                self.open_run = entry.run_id
+            case ev.RunEnded():
+                assert self.open_run == entry.run_id
+                self.open_run = None
+            case ev.ModelDispatched() | ev.ToolDispatched():
+                assert self.open_run == entry.run_id
+                assert not self.replayed.turn.stopping, "work started after a stop"
+
+    def _check_context(self):
+        expected = []
+        for message in self.context.messages:
+            assert [result.id for result in message.tool_results] == expected[:1]
+            expected = expected[1:] + [call.id for call in message.tool_calls]
+        assert expected == []
+
+    def _check_size(self):
+        """The state holds what is open, and nothing else."""
+        state = self.story.state
+        calls = state.turn.calls if state.turn else ()
+        assert {call.use.id for call in calls} == self.idempotent.keys() - self.settled
+        assert [each.turn_id for each in state.queue] == list(self.queued)
+        assert list(state.inputs) == self.due
+
+
+@pytest.mark.parametrize("seed", SEEDS, ids="seed={}".format)
+def test_the_promises_hold_whatever_happens(seed):
+    chaos = Chaos(seed)
+    story, auditor = chaos.story, Auditor(chaos.story)
+    for _ in range(STEPS):
+        chaos.act()
+        auditor.check()
+
+    # When the faults stop, and nobody helps
+    story.set_workers(story.new_worker(*(each.worker for each in story.state.dispatches)))
+    for _ in range(STEPS):
+        if story.effects:
+            chaos.work()
+            auditor.check()
+
+    # Then each turn has ended, or waits for a person and says why
+    assert story.effects == []
+    waiting = [status for status in story.statuses if status not in FINISHED]
+    if waiting:
+        kinds = {kind for _, kind in story.pending}
+        assert waiting[1:] == ["queued"] * len(story.state.queue)
+        assert (story.outcome.status, story.outcome.reason) == why_it_waits(waiting[0], kinds)
+    else:
+        assert auditor.due == []
+
+
+def why_it_waits(status, kinds):
+    if status == "interrupted":
+        return "interrupted", "INTERRUPTED"
+    assert kinds, "the turn waits for nothing"
+    return "suspended", "UNKNOWN_OUTCOME" if "unknown_outcome" in kinds else "TOOL_SUSPENDED"
+
+
+def test_the_random_histories_reach_every_kind_of_event():
+    seen = {
+        type(entry.payload) for seed in SEEDS[:8] for entry in random_history(seed, STEPS).entries
+    }
+
+    assert set(ev.PAYLOADS) - seen == {ev.SessionForked}
+
+
+def test_the_state_does_not_grow_with_history():
+    story, sizes = Story(), []
+    for turn in range(200):
+        story.submit("go")
+        story.reply("", safe(f"call{turn}"))
+        story.kill_worker()
+        story.returns(f"call{turn}")
+        story.reply("ok")
+        sizes.append(len(to_checkpoint(story.state).data))
+
+    assert sizes[-1] <= sizes[0] + 12  # ids and seqs gain digits
