@@ -112,6 +112,8 @@ class Items:
                     self._set(entry, call_id, "interrupted")
             case ev.InteractionRequested(call=call, kind=kind):
                 self._set(entry, call.id, "unknown" if kind == "unknown_outcome" else "suspended")
+            case ev.RecoveryApplied(tool_call_id=call_id, decision="rerun"):
+                self._set(entry, call_id, "requested")
             case ev.ToolFinished(tool_call_id=call_id, message=message):
                 [result] = message.tool_results
                 self._set(entry, call_id, result.state).blocks.append(result)

@@ -2,7 +2,7 @@
 
 import zlib
 
-from pydantic import TypeAdapter
+from pydantic import TypeAdapter, ValidationError
 
 from perdure.eventstore.store import Checkpoint, EventStore
 from perdure.projections.events import decode
@@ -24,7 +24,10 @@ def from_checkpoint(checkpoint: Checkpoint | None) -> SessionState:
     if checkpoint is None or checkpoint.version != CHECKPOINT_VERSION:
         return SessionState()
     checksum, _, data = checkpoint.data.partition(" ")
-    return _STATE.validate_json(data) if checksum == _checksum(data) else SessionState()
+    try:
+        return _STATE.validate_json(data) if checksum == _checksum(data) else SessionState()
+    except ValidationError:
+        return SessionState()
 
 
 async def replay(store: EventStore, log_id: str, head: int) -> tuple[SessionState, int]:

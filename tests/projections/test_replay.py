@@ -1,0 +1,102 @@
+"""Rebuilding the state from a checkpoint, which is only a cache, and the events after it."""
+
+import typing
+import zlib
+
+import pytest
+
+from perdure.eventstore.events import Data
+from perdure.projections.replay import CHECKPOINT_VERSION, replay
+from perdure.projections.state import SessionState
+from tests.projections.saving import checkpoint_at, count_reads, equal_turns, save
+from tests.rules.chaos import random_history
+
+# If the state's shape changes, add its new shape under a new version. Never edit an entry.
+SHAPES = {
+    1: {
+        "SessionState": "seq user title turn queue inputs usage finished_at",
+        "Turn": "id run_id status stopping model calls steps retries answered reply_seq text usage "
+        "reason error",
+        "Queued": "turn_id message",
+        "ModelCall": "id purpose dispatch",
+        "Call": "use idempotent dispatch request cutoffs dispatched",
+        "Dispatch": "seq worker chunks",
+        "Pending": "request_id kind call reason",
+        "Message": "content id role name metadata timestamp usage",
+        "Text": "type text",
+        "ToolUse": "type id name input content",
+        "ToolResult": "type id name output state",
+        "Usage": "input_tokens output_tokens",
+    }
+}
+
+
+def shape_of(hint):
+    """The fields, in order, of every record type within a type."""
+    if isinstance(hint, type) and issubclass(hint, Data):
+        fields = {name: field.annotation for name, field in hint.model_fields.items()}
+    else:
+        fields = typing.get_type_hints(hint) if hasattr(hint, "_fields") else {}
+    shape = {hint.__name__: " ".join(fields)} if fields else {}
+    for inner in fields.values() or typing.get_args(hint):
+        shape |= shape_of(inner)
+    return shape
+
+
+def test_the_checkpoints_version_stands_for_one_shape():
+    assert shape_of(SessionState) == SHAPES[CHECKPOINT_VERSION]
+
+
+async def test_a_checkpoint_and_its_tail_give_the_live_state(store):
+    story = random_history(seed=2, steps=200)
+    log = await save(store, story.entries, checkpoint=checkpoint_at(story.entries, 100))
+
+    assert await replay(store, log.id, log.head) == (story.state, 100)
+
+
+def checksummed(data):
+    return f"{zlib.crc32(data.encode()):08x} {data}"
+
+
+@pytest.mark.parametrize(
+    "spoil",
+    [
+        pytest.param(lambda saved: None, id="deleted"),
+        pytest.param(lambda saved: saved._replace(version=saved.version - 1), id="older"),
+        pytest.param(lambda saved: saved._replace(version=saved.version + 1), id="newer"),
+        pytest.param(lambda saved: saved._replace(data=""), id="empty"),
+        pytest.param(lambda saved: saved._replace(data=saved.data[:-9]), id="cut short"),
+        pytest.param(
+            lambda saved: saved._replace(data=saved.data.replace("question", "Question")),
+            id="one bit",
+        ),
+        pytest.param(
+            lambda saved: saved._replace(data=checksummed('["another", "shape"]')),
+            id="another shape",
+        ),
+    ],
+)
+async def test_a_useless_checkpoint_is_ignored(store, spoil):
+    story = equal_turns(3)
+    log = await save(store, story.entries, checkpoint=spoil(checkpoint_at(story.entries, 20)))
+
+    assert await replay(store, log.id, log.head) == (story.state, 0)
+
+
+async def test_a_checkpoint_saved_after_the_head_was_read_is_used(store):
+    story = equal_turns(3)
+    head = story.state.seq
+    log = await save(store, story.entries, checkpoint=checkpoint_at(story.entries, head))
+
+    assert await replay(store, log.id, head=10) == (story.state, head)
+
+
+@pytest.mark.parametrize("turns", [5, 200])
+async def test_a_replay_reads_only_the_tail_however_long_the_history(store, monkeypatch, turns):
+    entries = equal_turns(turns).entries
+    log = await save(store, entries, checkpoint=checkpoint_at(entries, len(entries) - 20))
+    records = count_reads(store, monkeypatch)
+
+    await replay(store, log.id, log.head)
+
+    assert len(records) == 20
