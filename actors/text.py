@@ -6,7 +6,7 @@ from pydantic_core import to_json
 def storable(text: str) -> str:
     """The text, with U+FFFD for each lone surrogate, which UTF-8 cannot hold."""
     if text.isascii():
-        return text
+        return str.__str__(text)  # a plain copy of a subclass, which other processes may not have
     return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
 
 
@@ -28,10 +28,16 @@ def excerpt(text: str, limit: int) -> str:
     return f"{text[:half]}\n[… {len(text) - 2 * half:,} characters left out …]\n{text[-half:]}"
 
 
-def describe_error(error: BaseException) -> str:
+def error_detail(error: BaseException) -> str:
+    """The exception's message, or nothing if its `__str__` is broken."""
     try:
-        detail = str(error)
-    except Exception:
-        detail = ""
-    name = type(error).__name__
-    return storable(f"{name}: {detail}" if detail else name)
+        return storable(str(error))
+    except BaseException:
+        return ""
+
+
+def describe_error(error: BaseException) -> str:
+    name, detail = type(error).__name__, error_detail(error)
+    if isinstance(error, BaseExceptionGroup):  # its own message only counts its members
+        detail = "; ".join(map(describe_error, error.exceptions))
+    return f"{name}: {detail}" if detail else name

@@ -3,7 +3,7 @@
 import asyncio
 import contextvars
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
@@ -13,7 +13,7 @@ from perdure.actors import limits
 from perdure.actors.agent.definition import Definition
 from perdure.actors.agent.tools import Suspend, ToolContext
 from perdure.actors.effects import CutOff, Returned, Suspended
-from perdure.actors.text import as_text, describe_error, excerpt, storable
+from perdure.actors.text import as_text, describe_error, error_detail, excerpt, storable
 from perdure.projections.messages import ToolUse
 
 Ending = Returned | Suspended | CutOff
@@ -43,16 +43,23 @@ async def act(agent: Definition, call: ToolUse, context: ToolContext) -> Ending:
         if inspect.isawaitable(value):
             value = await value
     except Suspend as signal:
-        return Suspended(storable(str(signal)) or "The tool waits for an answer.")
+        reason = excerpt(error_detail(signal), limits.TOOL_RESULT_CHARS)
+        return Suspended(reason or "The tool waits for an answer.")
     except _ThreadError as error:
         return _error(describe_error(error.args[0]))
     except BaseException as error:  # sys.exit() in a tool must not take the process along
-        task = asyncio.current_task()
-        return CutOff("stopped") if task and task.cancelling() else _error(describe_error(error))
+        return CutOff("stopped") if _is_from_a_stop(error) else _error(describe_error(error))
     try:
         return Returned("success", excerpt(as_text(value), limits.TOOL_RESULT_CHARS))
-    except Exception as error:
+    except BaseException as error:
         return _error(f"The tool ran, but its result has no text form ({describe_error(error)}).")
+
+
+def _is_from_a_stop(error: BaseException) -> bool:
+    # `cancelling` alone does not tell: before Python 3.13, a TaskGroup that fails leaves it set.
+    task = asyncio.current_task()
+    cancelled = any(isinstance(each, asyncio.CancelledError) for each in (error, error.__context__))
+    return cancelled and task is not None and task.cancelling() > 0
 
 
 class _ThreadError(Exception):
@@ -62,7 +69,9 @@ class _ThreadError(Exception):
 async def _in_thread(function: Callable[[], Any]) -> Any:
     def run() -> Any:
         try:
-            return function()
+            value = function()
+            # A lazy result is the rest of the tool's work: it may block, and it may raise.
+            return list(value) if isinstance(value, Iterator) else value
         except Suspend:
             raise
         except BaseException as error:

@@ -32,6 +32,8 @@ class Agent:
         tools: Iterable[Callable[..., Any]] = (),
         max_iterations: int = 10,
     ) -> None:
+        if isinstance(tools, str) or not isinstance(tools, Iterable):
+            raise ConfigurationError(f"The agent {name!r} needs its tools as a list of functions.")
         self.name = name
         self.model = model
         self.instructions = instructions

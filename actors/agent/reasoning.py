@@ -1,6 +1,6 @@
 """One model call: from the model's stream to chunks and a whole reply."""
 
-from collections.abc import AsyncGenerator, Callable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
 from pydantic_core import from_json, to_json
@@ -11,6 +11,9 @@ from perdure.actors.agent.model import ModelRequest, ToolCallChunk
 from perdure.actors.effects import Fragment, Reason, Replied, Requested
 from perdure.actors.text import storable
 from perdure.projections.messages import Message, Text, ToolUse, Usage
+
+# The rules' work grows with the square of this, in an actor that other sessions share.
+CALLS_PER_REPLY = 256
 
 SUMMARY_PROMPT = (
     "You have reached the limit of steps for this request and can call no more tools. "
@@ -42,18 +45,20 @@ async def reason(
                     text.append(storable(piece))
                     emit(Fragment(text[-1]))
             elif isinstance(piece, ToolCallChunk):
-                size += len(piece.arguments) or 1
+                size += len(piece.name) + len(piece.arguments) or 1
                 if effect.purpose == "REASONING":
                     emit(_extend_call(calls, piece, effect.model_call_id))
             elif isinstance(piece, Usage):
-                usage = piece
+                usage = Usage() + piece  # never a subclass, which the session cannot load
             else:
                 raise TypeError(f"A model yields text, tool calls and Usage, not {piece!r:.80}.")
             if size > limits.REPLY_CHARS:
                 raise ValueError(f"The reply is longer than {limits.REPLY_CHARS:,} characters.")
+            if len(calls) > CALLS_PER_REPLY:
+                raise ValueError(f"The reply has more than {CALLS_PER_REPLY} tool calls.")
     finally:
-        # Closing the generator is what closes the model's request.
-        if isinstance(stream, AsyncGenerator):
+        # Closing the stream is what closes the model's request.
+        if hasattr(stream, "aclose"):
             await stream.aclose()
     uses = map(_whole_call, calls.values())
     return Replied(
@@ -64,7 +69,7 @@ async def reason(
 def _request(agent: Definition, context: Sequence[Message], effect: Reason) -> ModelRequest:
     messages = list(context)
     if agent.instructions:
-        content = (Text(text=agent.instructions),)
+        content = (Text(text=storable(agent.instructions)),)
         messages.insert(0, Message(id="instructions", role="system", content=content))
     if effect.purpose == "REASONING":
         return ModelRequest(messages, [each.schema for each in agent.tools.values()])

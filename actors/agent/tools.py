@@ -1,12 +1,14 @@
 """Tools: plain functions, described to the model by their signatures and docstrings."""
 
 import inspect
+import json
 import re
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import cached_property, partial
+from functools import partial
 from pkgutil import resolve_name
+from types import MethodType, SimpleNamespace
 from typing import (
     Annotated,
     Any,
@@ -20,7 +22,9 @@ from typing import (
 )
 
 import docstring_parser
-from pydantic import BaseModel, ConfigDict, Field, create_model
+from pydantic import ConfigDict, Field, create_model
+from pydantic.json_schema import GenerateJsonSchema
+from pydantic_core import PydanticSerializationError
 
 from perdure.actors.agent.model import ToolSchema
 from perdure.actors.errors import ConfigurationError
@@ -66,13 +70,20 @@ class Tool(Generic[P, R]):
         external: bool = False,
         isolated: bool = False,
     ) -> None:
-        self.function = function
-        self.name: str = name or getattr(function, "__name__", "")
+        if isinstance(function, Tool):
+            name = name or function.name
+            description = function.schema.description if description is None else description
+            idempotent |= function.idempotent
+            external |= function.external
+            isolated |= function.isolated
+            function = function.function
+        self.function: Callable[P, R] = function
+        self.name: str = name or getattr(_without_presets(function)[0], "__name__", "")
         # An external tool runs nothing here, so nothing can happen twice.
-        self.idempotent = idempotent or external
-        self.external = external
-        self.isolated = isolated
-        if not callable(function) or not _NAME.fullmatch(self.name):
+        self.idempotent: bool = idempotent or external
+        self.external: bool = external
+        self.isolated: bool = isolated
+        if not (callable(function) and isinstance(self.name, str) and _NAME.fullmatch(self.name)):
             raise ConfigurationError(
                 f"{function!r} cannot be a tool: it takes a function whose name has 1 to 64 ASCII "
                 "letters, digits, _ or -. Name it with tool(function, name=...)."
@@ -91,42 +102,39 @@ class Tool(Generic[P, R]):
             ) from None
 
     def _inspect(self, description: str | None) -> None:
-        """Types are resolved here, because a script's globals do not travel with its functions."""
-        described: Any = self.function
-        while isinstance(described, partial):
-            described = described.func
-        docstring = docstring_parser.parse(inspect.getdoc(described) or "")
-        self._help = {each.arg_name: each.description for each in docstring.params}
-        routine = described if inspect.isroutine(described) else type(described).__call__
-        hints = get_type_hints(routine, include_extras=True)
-        self._parameters: dict[str, tuple[Any, Any]] = {}
+        """Types are resolved only here: a script's globals do not travel with its functions."""
+        described, presets = _without_presets(self.function)
+        docstring = inspect.getdoc(described)
+        described = inspect.unwrap(described)
+        if not inspect.isroutine(described) and not inspect.isclass(described):
+            described = inspect.unwrap(described.__call__)
+            docstring = described.__doc__ or docstring
+        summary, help = _read_docstring(docstring or "")
+        self._parameters: list[str] = []
         self._context_parameters: list[str] = []
+        fields: dict[str, Any] = {}
         for name, parameter in inspect.signature(self.function).parameters.items():
-            hint = hints.get(name, Any)
+            if name in presets:
+                continue  # It may be a key, and is not the model's to read or to change.
             if parameter.kind not in (parameter.POSITIONAL_OR_KEYWORD, parameter.KEYWORD_ONLY):
                 raise TypeError(f"{parameter} cannot be passed by name")
+            hint = _hint(parameter, described)
             if ToolContext in (hint, *get_args(hint)):
                 self._context_parameters.append(name)
-            else:
-                required = parameter.default is parameter.empty
-                self._parameters[name] = (hint, ... if required else parameter.default)
-        parameters = self._arguments.model_json_schema()
-        for schema in (parameters, *parameters["properties"].values()):
-            schema.pop("title", None)
-        if description is None:
-            description = (docstring.description or "").strip()
-        self.schema = ToolSchema(self.name, description, parameters)
-
-    @cached_property
-    def _arguments(self) -> type[BaseModel]:
-        # Fields go by alias, so that a parameter may be called `json`, `copy` or `_id`.
-        fields: dict[str, Any] = {}
-        for index, (name, (hint, default)) in enumerate(self._parameters.items()):
+                continue
+            self._parameters.append(name)
+            # Fields go by alias, so that a parameter may be called `json`, `copy` or `_id`.
+            named = Field(alias=name, description=help.get(name))
             # The parameter's own `Field`, if it has one, comes later and so wins.
             bare, *own = get_args(hint) if get_origin(hint) is Annotated else (hint,)
-            named = Field(alias=name, description=self._help.get(name))
-            fields[f"field_{index}"] = (Annotated[bare, named, *own], default)
-        return create_model(self.name, __config__=ConfigDict(extra="forbid"), **fields)
+            default = ... if parameter.default is parameter.empty else parameter.default
+            fields[f"field_{len(fields)}"] = (Annotated[bare, named, *own], default)
+        self._arguments = create_model(self.name, __config__=ConfigDict(extra="forbid"), **fields)
+        parameters = self._arguments.model_json_schema(schema_generator=_SendableSchema)
+        for schema in (parameters, *parameters["properties"].values()):
+            schema.pop("title", None)
+        description = summary if description is None else description
+        self.schema: ToolSchema = ToolSchema(self.name, description, parameters)
 
     def bind(self, arguments: str, context: ToolContext) -> Callable[[], Any]:
         """The function with a model's arguments filled in. Raises `ValidationError`."""
@@ -135,14 +143,24 @@ class Tool(Generic[P, R]):
         function: Callable[..., Any] = self.function
         return partial(function, **named, **dict.fromkeys(self._context_parameters, context))
 
+    def __get__(self, instance: object, owner: type | None = None) -> "Tool[..., R]":
+        """A decorated method, taken from an object, is a tool without `self`."""
+        if instance is None or not inspect.isfunction(self.function):
+            return self
+        return Tool(
+            MethodType(self.function, instance),
+            name=self.name,
+            description=self.schema.description,
+            idempotent=self.idempotent,
+            external=self.external,
+            isolated=self.isolated,
+        )
+
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
         return self.function(*args, **kwargs)
 
     def __repr__(self) -> str:
         return f"<Tool {self.name}>"
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "_arguments"}
 
     def __reduce_ex__(self, protocol: Any) -> Any:
         # The decorator hides the function from pickle, which would then copy its module's
@@ -152,6 +170,48 @@ class Tool(Generic[P, R]):
         if module != "__main__" and getattr(sys.modules.get(module), name, None) is self:
             return resolve_name, (f"{module}:{name}",)
         return super().__reduce_ex__(protocol)
+
+
+def _without_presets(function: Any) -> tuple[Any, set[str]]:
+    """The function inside any `partial`, and the keywords that these fix."""
+    presets: set[str] = set()
+    while isinstance(function, partial):
+        presets |= function.keywords.keys()
+        function = function.func
+    return function, presets
+
+
+def _read_docstring(text: str) -> tuple[str, dict[str, str | None]]:
+    """The description of a function, and of each parameter."""
+    try:
+        parsed = docstring_parser.parse(text)
+    except Exception:  # prose that looks like markup is no reason to refuse a tool
+        return inspect.cleandoc(text), {}
+    help = {each.arg_name: each.description for each in parsed.params}
+    return (parsed.description or "").strip(), help
+
+
+def _hint(parameter: inspect.Parameter, owner: Any) -> Any:
+    """One at a time, since the types of presets and results may exist only for type checkers."""
+    if parameter.annotation is parameter.empty:
+        return Any
+    names = getattr(owner, "__globals__", None) or getattr(inspect.getmodule(owner), "__dict__", {})
+    holder = SimpleNamespace(__annotations__={"hint": parameter.annotation})
+    return get_type_hints(holder, names, include_extras=True)["hint"]
+
+
+class _SendableSchema(GenerateJsonSchema):
+    """Quietly leaves out a default that JSON cannot hold, such as infinity or a sentinel."""
+
+    ignored_warning_kinds = {"skipped-choice", "non-serializable-default"}  # noqa: RUF012
+
+    def encode_default(self, dft: Any) -> Any:
+        encoded = super().encode_default(dft)
+        try:
+            json.dumps(encoded, allow_nan=False)
+        except ValueError as error:
+            raise PydanticSerializationError(str(error)) from None
+        return encoded
 
 
 @overload

@@ -1,0 +1,246 @@
+"""One model call: from a stream to chunks and a whole reply."""
+
+import asyncio
+import json
+import pickle
+
+import pytest
+
+from perdure.actors import limits
+from perdure.actors.agent.model import ToolCallChunk
+from perdure.actors.agent.reasoning import CALLS_PER_REPLY, SUMMARY_PROMPT, reason
+from perdure.actors.agent.tools import tool
+from perdure.actors.effects import Fragment, Reason, Replied
+from perdure.projections.events import decode
+from perdure.projections.messages import Message, Text, Usage
+from perdure.projections.replay import from_checkpoint, to_checkpoint
+from perdure.projections.state import Dispatch
+from tests.agent.calling import define
+from tests.rules.story import calling, fold
+
+HELLO = Message(id="m0", role="user", content=(Text(text="hi"),))
+
+
+@tool(idempotent=True)
+def look(city: str): ...
+
+
+def charge(amount: int): ...
+
+
+class Script:
+    """A model whose stream gives these pieces. It raises an exception and waits for an event."""
+
+    def __init__(self, *pieces):
+        self._pieces = iter(pieces)
+        self.emitted = []
+        self.closed = False
+
+    async def reply(self, purpose="REASONING", instructions="", context=(HELLO,)):
+        agent = define(look, charge, model=self, instructions=instructions)
+        effect = Reason(Dispatch(1, "w1"), "m1", purpose)
+        return await reason(agent, context, effect, self.emitted.append)
+
+    def stream(self, request):
+        self.request = request
+        return self
+
+    def __aiter__(self):
+        return self
+
+    async def __anext__(self):
+        piece = next(self._pieces, StopAsyncIteration())
+        if isinstance(piece, Exception):
+            raise piece
+        if isinstance(piece, asyncio.Event):
+            piece.set()
+            await asyncio.Event().wait()
+        return piece
+
+    async def aclose(self):
+        self.closed = True
+
+
+async def only_call(arguments, name="charge"):
+    [requested] = (await Script(ToolCallChunk(0, name, arguments)).reply()).calls
+    return requested
+
+
+async def test_text_is_emitted_as_it_comes_and_returned_whole():
+    model = Script("Hel", "", "lo")
+
+    assert await model.reply() == Replied("Hello")
+    assert model.emitted == [Fragment("Hel"), Fragment("lo")]
+
+
+async def test_the_model_gets_the_instructions_the_context_and_the_tools():
+    model, context = Script(), [HELLO]
+
+    await model.reply(instructions="Be brief.", context=context)
+
+    said = [(message.role, message.text) for message in model.request.messages]
+    assert said == [("system", "Be brief."), ("user", "hi")]
+    assert [schema.name for schema in model.request.tools] == ["look", "charge"]
+    assert context == [HELLO]
+
+
+async def test_without_instructions_there_is_no_system_message():
+    model = Script()
+
+    await model.reply()
+
+    assert model.request.messages == [HELLO]
+
+
+async def test_a_summary_offers_no_tools_and_runs_none():
+    model, context = Script("So far", ToolCallChunk(0, "charge", "{}")), [HELLO]
+
+    assert await model.reply("SUMMARY", context=context) == Replied("So far")
+
+    assert [message.text for message in model.request.messages] == ["hi", SUMMARY_PROMPT]
+    assert (model.request.tools, model.emitted) == ((), [Fragment("So far")])
+    assert context == [HELLO]
+
+
+async def test_interleaved_chunks_make_up_calls_under_our_own_ids():
+    model = Script(
+        ToolCallChunk(7, "", '{"city":'),
+        ToolCallChunk(3, "charge", '{"amount"'),
+        ToolCallChunk(7, "look", '"Oslo"'),
+        ToolCallChunk(3, "charge", ": 5}"),
+        ToolCallChunk(7, "", "}"),
+    )
+
+    reply = await model.reply()
+
+    assert [(call.id, call.name, call.input, safe) for call, safe in reply.calls] == [
+        ("call_m1_0", "look", {"city": "Oslo"}, True),
+        ("call_m1_1", "charge", {"amount": 5}, False),
+    ]
+    assert model.emitted[-1] == Fragment("}", "call_m1_0", "look")
+
+
+@pytest.mark.parametrize("raw", ["", " \n", "{}"])
+async def test_no_arguments_are_an_empty_object(raw):
+    call, _ = await only_call(raw)
+
+    assert (call.input, call.content) == ({}, None)
+
+
+def nested(depth):
+    return '{"a":' * depth + "1" + "}" * depth
+
+
+@pytest.mark.parametrize(
+    "raw",
+    [
+        '{"amount": 5',
+        "[5]",
+        "null",
+        "{}{}",
+        '{"amount": NaN}',
+        r'{"note": "\ud83d"}',
+        pytest.param(nested(limits.ARGUMENT_DEPTH + 1), id="too deep"),
+        pytest.param(nested(10_000), id="far too deep"),
+        pytest.param('{"amount": ' + "9" * 5000 + "}", id="endless number"),
+    ],
+)
+async def test_unreadable_arguments_are_kept_as_text_and_are_safe_since_nothing_runs(raw):
+    call, idempotent = await only_call(raw)
+
+    assert (call.content, call.input, idempotent) == (raw, {}, True)
+
+
+async def test_a_call_of_an_unknown_tool_is_safe_since_nothing_runs():
+    assert (await only_call("{}", name="teleport")).idempotent
+
+
+@pytest.mark.parametrize(
+    ("raw", "arguments"),
+    [
+        ('{"n": 1e999}', {"n": None}),
+        ('{"n": 123456789012345678901234567890}', {"n": 123456789012345678901234567890}),
+        ('{"n": 1, "n": 2}', {"n": 2}),
+        (r'{"text": "\u0000\ud83d\ude00"}', {"text": "\0😀"}),
+        (nested(limits.ARGUMENT_DEPTH), json.loads(nested(limits.ARGUMENT_DEPTH))),
+    ],
+    ids=["infinite", "huge", "repeated", "escapes", "deep"],
+)
+async def test_a_tool_gets_the_same_arguments_before_and_after_a_restart(raw, arguments):
+    requested = await only_call(raw)
+    story = calling(requested)
+    story.kill_worker()
+
+    assert requested.call.input == arguments
+    assert fold(decode(entry.encode()) for entry in story.entries) == story.state
+    assert from_checkpoint(to_checkpoint(story.state)) == story.state
+
+
+async def test_lone_surrogates_are_replaced_wherever_they_are():
+    model = Script("\ud83d", ToolCallChunk(0, "\ud83d", '{"a": "\ud83d"}'))
+
+    text, [(call, _)], _ = await model.reply(instructions="\ud83d")
+
+    assert (text, call.name, call.input) == ("\ufffd", "\ufffd", {"a": "\ufffd"})
+    assert model.request.messages[0].text == "\ufffd"
+
+
+async def test_the_last_usage_counts_and_can_be_sent_to_any_process():
+    class Detailed(Usage):
+        cached: int = 0
+
+    model = Script(Usage(input_tokens=7), "ok", Detailed(input_tokens=7, output_tokens=1))
+
+    reply = pickle.loads(pickle.dumps(await model.reply()))
+
+    assert reply.usage == Usage(input_tokens=7, output_tokens=1)
+
+
+async def test_a_broken_stream_is_an_error_and_never_a_reply():
+    model = Script(ToolCallChunk(0, "charge", '{"amount": 5}'), ConnectionError("reset"))
+
+    with pytest.raises(ConnectionError):
+        await model.reply()
+
+
+async def test_a_piece_of_another_type_fails_the_call_and_closes_the_stream():
+    model = Script({"text": "hi"}, "more")
+
+    with pytest.raises(TypeError, match=r"yields text, tool calls and Usage, not \{'text'"):
+        await model.reply()
+
+    assert model.closed
+
+
+@pytest.mark.parametrize(
+    "piece", ["x" * 10, "", ToolCallChunk(0, "", "x" * 10), ToolCallChunk(0, "x" * 10)], ids=repr
+)
+async def test_a_reply_without_end_is_cut_off(piece, monkeypatch):
+    monkeypatch.setattr(limits, "REPLY_CHARS", 100)
+    model = Script(*[piece] * (11 if piece else 101))
+
+    with pytest.raises(ValueError, match="longer than 100 characters"):
+        await model.reply()
+
+    assert model.closed
+
+
+async def test_a_reply_holds_only_so_many_calls():
+    calls = [ToolCallChunk(index, "look") for index in range(CALLS_PER_REPLY + 1)]
+
+    assert len((await Script(*calls[:-1]).reply()).calls) == CALLS_PER_REPLY
+    with pytest.raises(ValueError, match="more than 256 tool calls"):
+        await Script(*calls).reply()
+
+
+async def test_cancelling_closes_the_stream():
+    waiting = asyncio.Event()
+    model = Script("Hel", waiting)
+    replying = asyncio.create_task(model.reply())
+    await waiting.wait()
+
+    replying.cancel()
+
+    with pytest.raises(asyncio.CancelledError):
+        await replying
+    assert model.closed
