@@ -1,0 +1,112 @@
+"""Whole turns of `openai:NAME` on real Ray, against a stand-in server."""
+
+import subprocess
+
+import pytest
+
+from perdure import Agent, Runtime, TurnFailedError, Usage
+from tests.models.stand_in import DONE, DROP, STALL, calls, delta, part, text, usage
+from tests.support import PATIENCE_SECONDS, wait_until
+
+KEY = "sk-test-0123456789abcdef"
+
+
+@pytest.fixture
+def asked(tmp_path):
+    """A file with a line for each city that the tool was asked about."""
+    path = tmp_path / "asked.txt"
+    path.touch()
+    return path
+
+
+@pytest.fixture
+def runtime(shared_ray, server, asked, tmp_path, monkeypatch):
+    def weather(city: str) -> str:
+        """Today's weather in a city."""
+        with asked.open("a") as file:
+            file.write(f"{city}\n")
+        return f"Sunny in {city}"
+
+    monkeypatch.setenv("OPENAI_API_KEY", KEY)
+    helper = Agent("helper", model="openai:small", instructions="Be brief.", tools=[weather])
+    with Runtime([helper], store=tmp_path / "store" / "chat.db", pool_size=1) as runtime:
+        yield runtime
+
+
+@pytest.fixture
+def chat(runtime):
+    return runtime.session("helper", "chat")
+
+
+def test_parallel_calls_with_one_id_each_get_their_own_result(chat, server):
+    server.will_stream(
+        calls(part(0, "same", "weather", '{"city":'), part(1, "same", "weather", '{"city":')),
+        calls(part(1, arguments='"Rome"}'), part(0, arguments='"Oslo"}')),
+        *(delta("tool_calls"), usage(10, 5), DONE),
+    )
+    server.will_stream(text("Both "), text("sunny."), delta("stop"), usage(20, 2), DONE)
+
+    outcome = chat.call("Oslo and Rome?", timeout=PATIENCE_SECONDS)
+
+    assert (outcome.text, outcome.usage) == ("Both sunny.", Usage(input_tokens=30, output_tokens=7))
+    system, _, asking, *results = server.requests[1].body["messages"]
+    assert system == {"role": "system", "content": "Be brief."}
+    first, second = (call["id"] for call in asking["tool_calls"])
+    assert first != second
+    assert [(each["tool_call_id"], each["content"]) for each in results] == [
+        (first, "Sunny in Oslo"),
+        (second, "Sunny in Rome"),
+    ]
+
+
+def test_an_interrupt_closes_the_request_and_keeps_the_partial_text_marked(chat, server):
+    server.will_stream(text("Once upon "), text("a time"), STALL)
+    turn = chat.submit("Tell a story.")
+    wait_until(lambda: [item.text for item in chat.snapshot().items][1:] == ["Once upon a time"])
+    assert not server.hung_up.is_set()
+
+    chat.interrupt()
+
+    # Well within the grace period that a running tool would get.
+    assert server.hung_up.wait(3)
+    assert turn.wait(PATIENCE_SECONDS).status == "interrupted"
+    partial = chat.snapshot().items[-1]
+    assert (partial.text, partial.status) == ("Once upon a time", "interrupted")
+    assert len(server.requests) == 1
+
+
+def test_no_call_of_a_broken_stream_runs_and_the_failed_turn_can_be_resumed(chat, server, asked):
+    whole, half = part(0, "a", "weather", '{"city":"Oslo"}'), part(1, "b", "weather", '{"ci')
+    server.will_stream(text("Looking."), calls(whole), calls(half), DROP)
+    server.will_stream(calls(part(0, "c", "weather", '{"city":"Rome"}')), delta("tool_calls"), DONE)
+    server.will_say("Sunny.")
+
+    with pytest.raises(TurnFailedError, match="APIConnectionError") as failed:
+        chat.call("Weather?", timeout=PATIENCE_SECONDS)
+    assert asked.read_text() == ""
+    outcome = chat.resume().wait(PATIENCE_SECONDS)
+
+    assert (outcome.turn_id, outcome.text) == (failed.value.outcome.turn_id, "Sunny.")
+    assert asked.read_text() == "Rome\n"
+    assert server.requests[1] == server.requests[0]
+
+
+def test_the_key_appears_nowhere_in_the_store(runtime, chat, server, tmp_path):
+    def stored():
+        files = [path for path in (tmp_path / "store").rglob("*") if path.is_file()]
+        # In another process: closing a file of the store here would drop SQLite's locks on it.
+        return subprocess.run(["cat", *files], capture_output=True, check=True).stdout
+
+    server.will_say("Hi")
+    server.will_refuse(401, f"Incorrect API key: {KEY}")
+    chat.call("Hello", timeout=PATIENCE_SECONDS)
+
+    with pytest.raises(TurnFailedError, match=r"Incorrect API key: \[secret\]"):
+        chat.call("Again", timeout=PATIENCE_SECONDS)
+
+    assert {request.authorization for request in server.requests} == {f"Bearer {KEY}"}
+    while_open = stored()
+    runtime.close()
+    for everything in (while_open, stored()):
+        assert b"Incorrect API key" in everything
+        assert KEY.encode() not in everything
