@@ -47,6 +47,7 @@ class Auditor:
         assert self.restored == story.state
         assert decide(story.state, None, story.world).entries == []
         self._check_context()
+        self._check_reason()
         self._check_size()
 
     def _check_calls(self, payload):
@@ -108,6 +109,16 @@ class Auditor:
             assert [result.id for result in message.tool_results] == expected[:1]
             expected = expected[1:] + [call.id for call in message.tool_calls]
         assert expected == []
+        if not self.story.state.open_turn or not self.story.state.turn.calls:
+            results = {result.id for each in self.context.messages for result in each.tool_results}
+            assert results == self.settled, "a result never reached the context"
+
+    def _check_reason(self):
+        if self.story.state.status == "suspended":
+            kinds = {kind for _, kind in self.story.pending}
+            assert kinds, "the turn waits for nothing"
+            unknown = "unknown_outcome" in kinds
+            assert self.story.outcome.reason == ("UNKNOWN_OUTCOME" if unknown else "TOOL_SUSPENDED")
 
     def _check_size(self):
         """The state holds what is open, and nothing else."""
@@ -137,18 +148,10 @@ def test_the_promises_hold_whatever_happens(seed):
     assert story.effects == []
     waiting = [status for status in story.statuses if status not in FINISHED]
     if waiting:
-        kinds = {kind for _, kind in story.pending}
-        assert waiting[1:] == ["queued"] * len(story.state.queue)
-        assert (story.outcome.status, story.outcome.reason) == why_it_waits(waiting[0], kinds)
+        assert story.outcome.reason in ("INTERRUPTED", "TOOL_SUSPENDED", "UNKNOWN_OUTCOME")
+        assert waiting == [story.outcome.status] + ["queued"] * len(story.state.queue)
     else:
         assert auditor.due == []
-
-
-def why_it_waits(status, kinds):
-    if status == "interrupted":
-        return "interrupted", "INTERRUPTED"
-    assert kinds, "the turn waits for nothing"
-    return "suspended", "UNKNOWN_OUTCOME" if "unknown_outcome" in kinds else "TOOL_SUSPENDED"
 
 
 def test_the_random_histories_reach_every_kind_of_event():
