@@ -3,6 +3,7 @@
 ID_CHARS = 512
 MESSAGE_CHARS = 10_000_000
 REPLY_CHARS = 10_000_000
+CALLS_PER_REPLY = 256  # the rules' work grows with the square of this, in a shared actor
 TOOL_RESULT_CHARS = 100_000
 PROGRESS_NOTE_CHARS = 10_000
 UNSENT_PROGRESS_NOTES = 1000
@@ -14,3 +15,4 @@ DEDICATED_ACTORS = 32
 MODEL_ATTEMPTS = 10  # at one step, when the agent's process keeps dying under it
 LOSSES_BEFORE_ISOLATION = 2
 TOOL_CRASHES = 2  # of a process that ran only this call
+TOOL_ATTEMPTS = 10  # at an idempotent call, however each was cut off

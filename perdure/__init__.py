@@ -2,7 +2,8 @@
 
 from perdure.actors.agent.agent import Agent
 from perdure.actors.agent.model import Model, ModelRequest, ToolCallChunk, ToolSchema
-from perdure.actors.agent.tools import Suspend, Tool, ToolContext, tool
+from perdure.actors.agent.signature import ToolContext
+from perdure.actors.agent.tools import Suspend, Tool, tool
 from perdure.actors.errors import ConfigurationError, InputError, StateError, UnavailableError
 from perdure.blocking import Runtime, Session, Turn
 from perdure.events import Event

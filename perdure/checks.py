@@ -14,7 +14,7 @@ def checked_id(value: object, what: str) -> str:
     # Replacing such characters would make two ids one.
     if "\0" in value or storable(value) != value:
         raise InputError(f"A {what} cannot hold NUL or a lone surrogate; got {value!r:.60}.")
-    return value
+    return storable(value)
 
 
 def checked_text(value: object, what: str) -> str:
@@ -34,6 +34,12 @@ def checked_count(value: object, what: str, least: int, most: int = 2**62) -> in
     if not isinstance(value, int) or not least <= value <= most:
         bounds = f"at least {least}" if most == 2**62 else f"from {least} to {most:,}"
         raise InputError(f"{what} must be a whole number, {bounds}; got {value!r:.60}.")
+    return value
+
+
+def checked_timeout(value: object) -> float | None:
+    if value is not None and not (isinstance(value, int | float) and value >= 0):
+        raise InputError(f"A timeout is a number of seconds from 0, or None; got {value!r:.60}.")
     return value
 
 

@@ -14,6 +14,7 @@ from perdure.actors.agent.definition import pack
 from perdure.actors.errors import ConfigurationError, InputError, closed_error
 from perdure.actors.membership import ONE_OFF, Terms, take_part
 from perdure.actors.settings import Placement, Settings
+from perdure.actors.text import storable
 from perdure.checks import checked_id
 from perdure.eventstore.events import new_id, now_ms
 from perdure.eventstore.opening import DEFAULT_STORE, MEMORY, open_store
@@ -103,7 +104,7 @@ class AsyncRuntime:
                 f"There is no agent named {name!r} in this runtime (it has: {known}). "
                 "Pass it to Runtime([...])."
             )
-        key = SessionKey(name, checked_id(id, "session id"))
+        key = SessionKey(storable(name), checked_id(id, "session id"))
         return AsyncSession(self._driver, key, None if user is None else checked_id(user, "user"))
 
     async def call(

@@ -9,7 +9,7 @@ from perdure import reading
 from perdure.actors.errors import InputError, StateError, StillStoppingError
 from perdure.actors.session import commands as cmd
 from perdure.actors.session.host import SessionHost
-from perdure.checks import checked_id, checked_result, checked_text
+from perdure.checks import checked_id, checked_result, checked_text, checked_timeout
 from perdure.events import Event
 from perdure.eventstore.events import new_id
 from perdure.eventstore.store import EventStore, LogInfo, SessionKey
@@ -54,7 +54,7 @@ class AsyncSession:
         """
         request = self._saying("submit", message, request_id)
         try:
-            async with asyncio.timeout(timeout):
+            async with asyncio.timeout(checked_timeout(timeout)):
                 outcome = await self._driver.router.to_session(
                     self._key, lambda host: host.ask(SessionHost.call, self._key, request)
                 )
@@ -90,6 +90,7 @@ class AsyncSession:
 
     async def interrupt(self, *, run_id: str | None = None) -> bool:
         """Ask the running turn to pause, if it is still in `run_id`. False if none is running."""
+        run_id = None if run_id is None else checked_id(run_id, "run id")
         return await self._send(cmd.Interrupt(run_id)) is not None
 
     async def resume(self) -> AsyncTurn:
@@ -129,7 +130,7 @@ class AsyncSession:
         """
         if (result is not UNSET) + (error is not None) + bool(rerun) != 1:
             raise InputError("reconcile() takes exactly one of result=, error= and rerun=True.")
-        checked_id(call_id, "call id")
+        call_id = checked_id(call_id, "call id")
         reason = None if reason is None else checked_text(reason, "reason")
         if rerun:
             command = cmd.Reconcile(call_id, "rerun", "", reason)

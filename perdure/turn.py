@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 from perdure.actors.session.commands import Cancel, Command, Receipt, Request, Update
 from perdure.actors.session.host import SessionHost
+from perdure.checks import checked_timeout
 from perdure.events import Event
 from perdure.eventstore.errors import PerdureError
 from perdure.eventstore.events import new_id
@@ -50,7 +51,8 @@ class AsyncTurn:
             TurnTimeoutError: `timeout` seconds have passed.
         """
         try:
-            update = await asyncio.wait_for(self._watch(None), timeout)
+            async with asyncio.timeout(checked_timeout(timeout)):
+                update = await self._watch(None)
         except TimeoutError:
             raise timed_out(timeout) from None
         assert update.outcome is not None

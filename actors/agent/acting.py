@@ -11,7 +11,8 @@ from pydantic import ValidationError
 
 from perdure.actors import limits
 from perdure.actors.agent.definition import Definition
-from perdure.actors.agent.tools import Suspend, ToolContext
+from perdure.actors.agent.signature import ToolContext
+from perdure.actors.agent.tools import Suspend
 from perdure.actors.effects import CutOff, Returned, Suspended
 from perdure.actors.text import as_text, describe_error, error_detail, excerpt, storable
 from perdure.projections.messages import ToolUse

@@ -9,9 +9,10 @@ from typing import Any
 import ray
 from ray.exceptions import RayError
 
+from perdure.actors.agent import strays
 from perdure.actors.agent.acting import Ending, act
 from perdure.actors.agent.definition import Definition, Parcel, unpack
-from perdure.actors.agent.tools import ToolContext
+from perdure.actors.agent.signature import ToolContext
 from perdure.actors.agent.worker import AgentWorker
 from perdure.actors.cluster.fleet import Actor, Fleet
 from perdure.actors.effects import CutOff
@@ -28,11 +29,13 @@ class AgentActor(Actor):
         self._name = name
         self._isolated: dict[str, Callable[[object], None]] = {}
         self._parcel: Parcel = self._fleet.recall(name)
+        strays.kill_marked(name)
         agent: Definition | ConfigurationError
         try:
             agent = unpack(self._parcel)
         except ConfigurationError as error:
             agent = error
+        strays.mark_children(name)
         store = await open_store(charter.store_url, create=False)
         return AgentWorker(agent, store, charter.settings, self._isolate)
 
@@ -45,21 +48,27 @@ class AgentActor(Actor):
         key = context.idempotency_key
         self._isolated[key] = context.progress
         relay = partial(_relay, self._fleet.handle(self._name), key)
-        task = self._fleet.run_task(_run_alone, self._parcel, call, replace(context, _report=relay))
+        tag = f"{self._name}/{key}/"
+        context = replace(context, _report=relay)
+        task = self._fleet.run_task(_run_alone, self._parcel, tag, call, context)
         try:
             ending: Ending = await task
+            return ending
         except asyncio.CancelledError:
             ray.cancel(task, force=True)
-            return CutOff("stopped")
+            ending = CutOff("stopped")
         except RayError:
-            return CutOff("crashed")
+            ending = CutOff("crashed")
         finally:
             self._isolated.pop(key, None)
+        await asyncio.to_thread(strays.kill_marked, tag)
         return ending
 
 
-def _run_alone(parcel: Parcel, call: ToolUse, context: ToolContext) -> Ending:
-    return asyncio.run(act(unpack(parcel), call, context))
+def _run_alone(parcel: Parcel, tag: str, call: ToolUse, context: ToolContext) -> Ending:
+    agent = unpack(parcel)
+    strays.mark_children(tag)
+    return asyncio.run(act(agent, call, context))
 
 
 def _relay(actor: Any, key: str, note: object) -> None:

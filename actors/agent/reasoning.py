@@ -12,9 +12,6 @@ from perdure.actors.effects import Fragment, Reason, Replied, Requested
 from perdure.actors.text import storable
 from perdure.projections.messages import Message, Text, ToolUse, Usage
 
-# The rules' work grows with the square of this, in an actor that other sessions share.
-CALLS_PER_REPLY = 256
-
 SUMMARY_PROMPT = (
     "You have reached the limit of steps for this request and can call no more tools. "
     "Answer now with what you have found, and say what is still open."
@@ -54,8 +51,8 @@ async def reason(
                 raise TypeError(f"A model yields text, tool calls and Usage, not {piece!r:.80}.")
             if size > limits.REPLY_CHARS:
                 raise ValueError(f"The reply is longer than {limits.REPLY_CHARS:,} characters.")
-            if len(calls) > CALLS_PER_REPLY:
-                raise ValueError(f"The reply has more than {CALLS_PER_REPLY} tool calls.")
+            if len(calls) > limits.CALLS_PER_REPLY:
+                raise ValueError(f"The reply has more than {limits.CALLS_PER_REPLY} tool calls.")
     finally:
         # Closing the stream is what closes the model's request.
         if hasattr(stream, "aclose"):

@@ -11,7 +11,7 @@ from perdure.actors.agent.acting import Ending, act
 from perdure.actors.agent.definition import Definition
 from perdure.actors.agent.jobs import Job
 from perdure.actors.agent.reasoning import reason
-from perdure.actors.agent.tools import ToolContext
+from perdure.actors.agent.signature import ToolContext
 from perdure.actors.effects import (
     CutOff,
     Greeting,

@@ -166,8 +166,9 @@ class LiveSession:
         state = self.state
         records: list[Record] = []
         news: list[Report | None] = [*reports] or [None]
-        for report in news:
-            decision = decide(state, report, world)
+        for unheard, report in zip(reversed(range(len(news))), news, strict=True):
+            # A worker's last words may hold a result, so its death is noticed only after them.
+            decision = decide(state, report, world._replace(workers=None) if unheard else world)
             state = decision.state
             records += [entry.encode() for entry in decision.entries]
         answers: list[Receipt | PerdureError | None] = []

@@ -159,7 +159,7 @@ def cut_off(d: Decision, call: Call, cause: ev.CutOffCause) -> None:
     elif (crashes := call.cutoffs.count("crashed")) >= limits.TOOL_CRASHES:
         text = f"The tool {call.use.name} killed its process {crashes} times, and was given up."
         record_result(d, call, "error", text)
-    elif len(call.cutoffs) >= limits.MODEL_ATTEMPTS and not d.turn.stopping:
+    elif len(call.cutoffs) >= limits.TOOL_ATTEMPTS and not d.turn.stopping:
         # Isolation does not contain a tool that takes its whole machine down.
         text = f"The tool {call.use.name} was cut off {len(call.cutoffs)} times, and was given up."
         record_result(d, call, "error", text)

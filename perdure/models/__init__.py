@@ -4,6 +4,7 @@ from perdure.actors.agent.agent import Agent
 from perdure.actors.agent.definition import Definition
 from perdure.actors.agent.model import Model
 from perdure.actors.errors import ConfigurationError
+from perdure.actors.text import storable
 from perdure.models.demo import DemoModel
 from perdure.models.openai import OpenAIModel
 
@@ -15,7 +16,7 @@ def resolve(agent: Agent) -> Definition:
     model = _named(agent.model) if isinstance(agent.model, str) else agent.model
     supplied = model.tools if isinstance(model, DemoModel) else ()
     tools = {each.name: each for each in (*supplied, *agent.tools)}
-    return Definition(agent.name, model, agent.instructions, tools, agent.max_iterations)
+    return Definition(storable(agent.name), model, agent.instructions, tools, agent.max_iterations)
 
 
 def _named(name: str) -> Model:

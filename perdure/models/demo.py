@@ -5,7 +5,8 @@ import json
 from collections.abc import AsyncIterator, Sequence
 
 from perdure.actors.agent.model import ModelRequest, ToolCallChunk
-from perdure.actors.agent.tools import ToolContext, tool
+from perdure.actors.agent.signature import ToolContext
+from perdure.actors.agent.tools import tool
 from perdure.actors.text import excerpt
 from perdure.projections.messages import INPUT_KIND, Message
 

@@ -3,7 +3,7 @@
 from perdure.actors.agent.acting import act
 from perdure.actors.agent.agent import Agent
 from perdure.actors.agent.definition import Definition
-from perdure.actors.agent.tools import ToolContext
+from perdure.actors.agent.signature import ToolContext
 from perdure.projections.messages import ToolUse
 
 

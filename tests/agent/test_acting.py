@@ -16,7 +16,8 @@ from pydantic import BaseModel
 
 from perdure.actors import limits
 from perdure.actors.agent.acting import act
-from perdure.actors.agent.tools import Suspend, ToolContext, tool
+from perdure.actors.agent.signature import ToolContext
+from perdure.actors.agent.tools import Suspend, tool
 from perdure.actors.effects import CutOff, Returned, Suspended
 from perdure.projections.messages import ToolUse
 from tests.agent.calling import call, context, define

@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, Annotated
 
 from pydantic import Field
 
-from perdure.actors.agent.tools import ToolContext, tool
+from perdure.actors.agent.signature import ToolContext
+from perdure.actors.agent.tools import tool
 from perdure.actors.effects import Returned
 from tests.agent.calling import call
 

@@ -8,9 +8,10 @@ import pytest
 
 from perdure.actors import limits
 from perdure.actors.agent.model import ToolCallChunk
-from perdure.actors.agent.reasoning import CALLS_PER_REPLY, SUMMARY_PROMPT, reason
+from perdure.actors.agent.reasoning import SUMMARY_PROMPT, reason
 from perdure.actors.agent.tools import tool
 from perdure.actors.effects import Fragment, Reason, Replied
+from perdure.actors.limits import CALLS_PER_REPLY
 from perdure.projections.events import decode
 from perdure.projections.messages import Message, Text, Usage
 from perdure.projections.replay import from_checkpoint, to_checkpoint

@@ -12,7 +12,8 @@ import pytest
 from pydantic import BaseModel, Field
 
 from perdure.actors.agent.model import ToolSchema
-from perdure.actors.agent.tools import ToolContext, tool
+from perdure.actors.agent.signature import ToolContext
+from perdure.actors.agent.tools import tool
 from perdure.actors.errors import ConfigurationError
 from tests.agent.calling import context
 

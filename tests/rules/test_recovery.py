@@ -131,7 +131,7 @@ def test_suspects_are_isolated_and_only_the_culprit_is_given_up():
 def test_no_call_is_attempted_without_end(cut_off):
     story = calling(safe("a"))
 
-    for _ in range(limits.MODEL_ATTEMPTS):
+    for _ in range(limits.TOOL_ATTEMPTS):
         assert story.results == {}
         cut_off(story)
 
@@ -142,7 +142,7 @@ def test_no_call_is_attempted_without_end(cut_off):
 def test_interrupts_alone_never_make_a_call_be_given_up():
     story = calling(safe("a"))
 
-    for _ in range(limits.MODEL_ATTEMPTS + 1):
+    for _ in range(limits.TOOL_ATTEMPTS + 1):
         story.interrupt()
         story.cut_off("a", "stopped")
         story.resume()

@@ -1,0 +1,24 @@
+"""Ending what a dead tool started, so that it cannot overlap the turn's recovery.
+
+Ray kills a dead worker's process group. A child that left the group, as `timeout` and
+`start_new_session=True` do, is known by a variable that it inherited.
+"""
+
+import contextlib
+import os
+
+import psutil
+
+_VARIABLE = "PERDURE_STARTED_BY"
+
+
+def mark_children(tag: str) -> None:
+    os.environ[_VARIABLE] = tag
+
+
+def kill_marked(tag: str) -> None:
+    """Kill each process whose tag starts with this one. This blocks."""
+    for process in psutil.process_iter():
+        with contextlib.suppress(psutil.Error):
+            if process.environ().get(_VARIABLE, "").startswith(tag):
+                process.kill()
