@@ -1,0 +1,57 @@
+"""The manual's examples run, and print what their `#>` comments say."""
+
+import re
+from pathlib import Path
+
+import pytest
+
+import perdure
+from perdure.projections.events import PAYLOADS
+
+ROOT = Path(__file__).parents[1]
+PAGES = sorted(ROOT.glob("docs/*.md"))
+
+
+def code_of(path):
+    """A page's examples are one script."""
+    text = path.read_text()
+    return text if path.suffix == ".py" else "".join(re.findall(r"```python\n(.*?)```", text, re.S))
+
+
+def shown_output(path):
+    return re.findall(r"^ *#> (.*)", code_of(path), re.M)
+
+
+@pytest.mark.parametrize(
+    "path",
+    [path for path in [*PAGES, *sorted(ROOT.glob("examples/*.py"))] if shown_output(path)],
+    ids=lambda path: path.name,
+)
+def test_examples_print_what_they_show(scripts, path):
+    assert scripts.run(code_of(path)).splitlines() == shown_output(path)
+
+
+def test_no_page_has_an_example_that_goes_unchecked():
+    assert [page.name for page in PAGES if code_of(page) and not shown_output(page)] == []
+
+
+def test_links_lead_somewhere():
+    for page in [ROOT / "README.md", *PAGES]:
+        for file, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+            text = (page.parent / file if file else page).read_text()
+            headings = re.findall(r"^#+ (.*)", text, re.M)
+            assert not anchor or anchor in [each.lower().replace(" ", "-") for each in headings]
+
+
+def test_every_event_type_is_documented_with_its_fields():
+    rows = re.findall(r"^\| `(\w+/\w+)` \|(.*?)\|", (ROOT / "docs/events.md").read_text(), re.M)
+
+    assert {type: re.findall(r"`(\w+)`", fields) for type, fields in rows} == {
+        payload.type: list(payload.model_json_schema()["properties"]) for payload in PAYLOADS
+    }
+
+
+def test_every_error_is_documented():
+    page = (ROOT / "docs/runtime.md").read_text()
+
+    assert [name for name in perdure.__all__ if "Error" in name and f"`{name}`" not in page] == []
