@@ -37,6 +37,7 @@ class SqliteStore(SqlStore):
         self._local_writers = asyncio.Lock()
         self._writer: AsyncConnection | None = None
         self._finder: AsyncConnection | None = None
+        self._reads: set[asyncio.Task[Sequence[Any]]] = set()
         self._engine = create_async_engine(
             URL.create("sqlite+aiosqlite", database=str(self.path)),
             connect_args={"isolation_level": "IMMEDIATE", "timeout": WRITE_LOCK_SECONDS},
@@ -103,6 +104,15 @@ class SqliteStore(SqlStore):
     async def _query(
         self, statement: Executable, parameters: Mapping[str, Any] | None = None
     ) -> Sequence[Any]:
+        # Reads are short, so let each finish. Cancelled, SQLAlchemy discards the connection, and
+        # cancelled twice it abandons that half-way.
+        self._reads.add(read := asyncio.create_task(self._read(statement, parameters)))
+        read.add_done_callback(self._reads.discard)
+        return await asyncio.shield(read)
+
+    async def _read(
+        self, statement: Executable, parameters: Mapping[str, Any] | None
+    ) -> Sequence[Any]:
         with self._explained("read"):
             async with self._engine.connect() as connection:
                 return (await connection.execute(statement, parameters)).all()
@@ -156,6 +166,7 @@ class SqliteStore(SqlStore):
 
     async def close(self) -> None:
         await super().close()
+        await asyncio.gather(*self._reads, return_exceptions=True)
         await self.release()
         for connection in filter(None, (self._writer, self._finder)):
             await connection.close()

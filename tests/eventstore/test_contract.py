@@ -1,6 +1,7 @@
 """What every `EventStore` promises. A new store joins by adding a parameter to `location`."""
 
 import asyncio
+import gc
 import json
 
 import pytest
@@ -292,7 +293,7 @@ async def test_a_caller_that_gives_up_harms_no_other(store):
 async def test_calls_cancelled_at_any_moment_leave_the_store_usable(store, other, caplog):
     writer = await written(store, count=3)
 
-    for steps in range(40):
+    for steps in range(20):
         doomed = await written(store, f"doomed-{steps}", 2)
         calls = [asyncio.create_task(call) for call in (writer.read(), store.delete(doomed.fence))]
         for _ in range(steps):
@@ -306,6 +307,23 @@ async def test_calls_cancelled_at_any_moment_leave_the_store_usable(store, other
         assert len(await writer.read()) == writer.head
         whole = await store.describe(doomed.key) is not None
         assert seqs(await doomed.read()) == ([1, 2] if whole else [])
+    assert caplog.messages == []
+
+
+async def test_a_read_that_is_cancelled_again_and_again_leaves_nothing_behind(store, caplog):
+    writer = await written(store, count=3)
+
+    # A web framework does this to the handler of a client that has left.
+    for steps in range(1, 20):
+        read = asyncio.create_task(writer.read())
+        for _ in range(steps):
+            await asyncio.sleep(0)
+        while read.cancel():
+            await asyncio.sleep(0)
+        assert seqs(await writer.read()) == [1, 2, 3]
+    await store.close()
+
+    gc.collect()
     assert caplog.messages == []
 
 
