@@ -204,6 +204,8 @@ class Chat:
             ):
                 rivals: list[asyncio.Future[Any]] = [line, event, stray]
                 await asyncio.wait(rivals, return_when=asyncio.FIRST_COMPLETED)
+            if not event.cancelled():
+                event.result()  # it may say that the runtime is gone
             # Only now, because a line may arrive while its rivals are being ended.
             return "" if line.cancelled() else line.result()
         finally:
@@ -280,7 +282,7 @@ class Chat:
 
 def _hint(state: Snapshot) -> str:
     if state.pending and state.pending[0].kind == "unknown_outcome":
-        return "Type /result TEXT, /failed TEXT, /rerun or /cancel"
+        return "Type /result, /failed or /rerun"
     return "Type your answer, or /cancel" if state.pending else "Type a message, or /help"
 
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import gc
 import os
 import sys
 from collections.abc import Coroutine, Iterator
@@ -152,8 +153,12 @@ def events(
 
 
 def _read(command: Coroutine[Any, Any, None]) -> None:
+    # The process reads one page and ends. Collecting garbage while SQLAlchemy is imported, and
+    # again at exit, would take a third of its time.
+    gc.disable()
     with _until_the_pipe_closes():
         asyncio.run(command)
+    gc.freeze()
 
 
 @contextlib.contextmanager

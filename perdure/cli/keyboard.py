@@ -12,6 +12,7 @@ from concurrent.futures import Future
 from prompt_toolkit import PromptSession
 from prompt_toolkit.document import Document
 from prompt_toolkit.history import InMemoryHistory
+from prompt_toolkit.input.typeahead import clear_typeahead
 from prompt_toolkit.key_binding import KeyBindings, KeyPressEvent
 from prompt_toolkit.output.vt100 import Vt100_Output
 
@@ -101,6 +102,10 @@ class Editor(Keyboard):
     def remember(self, messages: Iterable[str]) -> None:
         for message in messages:
             self._session.history.append_string(clean(message))
+
+    def forget_typeahead(self) -> None:
+        super().forget_typeahead()
+        clear_typeahead(self._session.input)
 
     @contextlib.contextmanager
     def attached(self) -> Iterator[None]:

@@ -73,7 +73,7 @@ class Layout:
         notes = list(item.progress)
         if self._brief and len(notes) > BRIEF_NOTES:
             notes[: 1 - BRIEF_NOTES] = [f"… {len(notes) - BRIEF_NOTES + 1} earlier notes"]
-        return [line for note in notes for line in self.block(note, "dim", "  │ ", "dim", 2)]
+        return [line for note in notes for line in self.block(note, "dim", "  │ ", "dim", 1)]
 
     def outcome(self, item: Item) -> list[Text]:
         mark, colour, words = _STATUSES[item.status]
@@ -109,15 +109,17 @@ class Layout:
         """Wrapped text that hangs from a mark."""
         if not (text := displayable(text, self.width)):
             return []
-        rows = wrap(text, None if self.width is None else self.width - len(mark))
-        lines = [
-            Text.assemble((" " * len(mark) if index else mark, mark_style), (row.text, style))
-            for index, row in enumerate(islice(rows, brief_rows if self._brief else None))
+        most = brief_rows if self._brief else None
+        room = None if self.width is None else self.width - len(mark)
+        # One row too many is shown, since saying so would take a row as well.
+        rows = list(islice(wrap(text, room), most and most + 2))
+        parts = [(row.text, style) for row in rows]
+        if most and len(rows) == most + 2:
+            parts[most:] = [(f"… {len(text) - rows[most].start:,} more characters", "dim")]
+        return [
+            Text.assemble((" " * len(mark) if index else mark, mark_style), part)
+            for index, part in enumerate(parts)
         ]
-        if rest := next(rows, None):
-            more = f"… {len(text) - rest.start:,} more characters"
-            lines.append(Text(" " * len(mark) + more, "dim"))
-        return lines
 
 
 def spaced(lines: list[Text]) -> list[Text]:

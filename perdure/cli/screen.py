@@ -13,7 +13,8 @@ from rich.text import Text
 
 FALLBACK_SIZE = os.terminal_size((80, 24))
 
-_ERASE_BELOW = "\r\x1b[J"
+# Row by row: told to erase everything below its top row, tmux saves it all to the scrollback.
+_ERASE_ROW, _UP = "\r\x1b[K", "\x1b[A"
 _WRAP_OFF, _WRAP_ON = "\x1b[?7l", "\x1b[?7h"
 
 
@@ -49,12 +50,10 @@ class Screen:
         self.file.write(output)
 
     def _erasure(self) -> str:
-        if not self._live:
-            return ""
         # A terminal that was narrowed since has wrapped the rows anew.
         columns = self._size.columns
-        up = sum(max(1, -(-row.cell_len // columns)) for row in self._live) - 1
-        return (f"\x1b[{up}A" if up else "") + _ERASE_BELOW
+        rows = sum(max(1, -(-row.cell_len // columns)) for row in self._live)
+        return _UP.join([_ERASE_ROW] * rows)
 
     def _fitted(self, live: Sequence[Text]) -> list[Text]:
         columns, height = self._size

@@ -91,20 +91,21 @@ class Transcript:
         stopped = stopped or ending is not None
         live: list[Text] = []
         cards: list[Text] = []
+        waiting: list[Text] = []
         for item in self._items.all():
             if item.seq < self.first_seq or self._closed.get(item.id) == item:
                 continue
             if item.kind == "message":
                 live += self._advance_message(layout, item)
             elif item.status in _WAITING and not item.tool_results:
-                continue  # `ask` writes it, when its turn comes
+                waiting += spaced(layout.card(item))  # `ask` writes it, when its turn comes
             elif stopped or (item.tool_results and not cards):
                 self._close_card(layout, item)
             elif not (self.holding and item.status == "generating_arguments"):
                 cards += spaced(layout.card(item))
         if ending:
             self.add(spaced(layout.ending(ending.status, ending.error)))
-        return live + cards
+        return live + cards + waiting
 
     def _advance_message(self, layout: Layout, item: Item) -> list[Text]:
         generating = item.status == "generating"
@@ -128,8 +129,13 @@ class Transcript:
         return lines[-1:]
 
     def _close_card(self, layout: Layout, item: Item) -> None:
-        answered = self._open_card == item.id
-        self.add(layout.outcome(item) if answered else spaced(layout.card(item)))
+        earlier = self._closed.get(item.id)
+        if self._open_card == item.id:
+            self.add(layout.outcome(item))
+        elif earlier and earlier.progress == item.progress:
+            self.add(spaced(layout.call(item) + layout.outcome(item)))
+        else:
+            self.add(spaced(layout.card(item)))
         self._closed[item.id] = item
 
 
