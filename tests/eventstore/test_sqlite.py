@@ -326,6 +326,9 @@ async def test_a_stuck_writer_makes_others_fail_clearly_until_it_lets_go(store, 
         stuck.lock()
         with pytest.raises(StoreError, match="another process has held"):
             await writer.write()
+        # Opening queues too, since the switch to WAL fails at once if it meets another writer.
+        with pytest.raises(StoreError, match="another process has held"):
+            await open_store(path)
         assert await writer.read() == []
 
     await writer.write()
