@@ -24,7 +24,7 @@ from perdure.projections.snapshot import Snapshot
 from perdure.projections.turns import read_outcome
 from perdure.reading import SessionInfo
 
-LEAST_LAST_COLUMN = 16
+LEAST_LAST_COLUMN = 8
 
 _PAST_EVERY_ID = chr(sys.maxunicode) * (limits.ID_CHARS + 1)
 
