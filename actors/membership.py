@@ -94,7 +94,7 @@ def _refusal(store: EventStore, holder: Holder) -> StoreOwnedError:
     return StoreOwnedError(
         f"The store {store.url} is held by a runtime on another Ray ({holder.cluster}), started by "
         f"process {holder.pid} on {holder.host}. Connect to that Ray, stop that runtime, or pass "
-        "take_over=True."
+        "take_over=True (--take-over)."
     )
 
 

@@ -5,7 +5,7 @@ import re
 import sys
 from collections.abc import Callable
 from functools import partial
-from pkgutil import resolve_name
+from importlib import import_module
 from types import MethodType
 from typing import (
     Any,
@@ -106,8 +106,12 @@ class Tool(Generic[P, R]):
         module = getattr(self.function, "__module__", "__main__")
         name = getattr(self.function, "__qualname__", "")
         if module != "__main__" and getattr(sys.modules.get(module), name, None) is self:
-            return resolve_name, (f"{module}:{name}",)
+            return _imported, (module, name)
         return super().__reduce_ex__(protocol)
+
+
+def _imported(module: str, name: str) -> Any:
+    return getattr(import_module(module), name)
 
 
 @overload

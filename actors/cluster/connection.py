@@ -15,6 +15,7 @@ from unittest import mock
 import psutil
 
 from perdure.actors.cluster import head
+from perdure.actors.cluster.output import OutputFilter
 from perdure.actors.errors import ConfigurationError, UnavailableError
 from perdure.actors.text import describe_error
 from perdure.eventstore.locks import FileLock
@@ -120,7 +121,7 @@ def _init(address: str, teardown: contextlib.ExitStack) -> None:
 def _init_embedded(join: Embedded | None, teardown: contextlib.ExitStack) -> Embedded:
     with _switched_environment():
         embedded = _join_head(join, teardown) if join else _start_head(teardown)
-        teardown.enter_context(mock.patch("ray._private.worker.print_to_stdstream", _print_output))
+        teardown.enter_context(mock.patch("ray._private.worker.print_to_stdstream", OutputFilter()))
         # Ray read this switch when it was imported, which may have been long ago.
         with mock.patch("ray._private.ray_constants.ENABLE_RAY_CLUSTER", False):
             _init(embedded.address, teardown)
@@ -176,7 +177,7 @@ def _join_head(embedded: Embedded, teardown: contextlib.ExitStack) -> Embedded:
             return embedded
     raise UnavailableError(
         "The store's runtime cannot be joined: it is shutting down, or belongs to another user or "
-        "container. Try again, or pass take_over=True."
+        "container. Try again, or pass take_over=True (--take-over)."
     )
 
 
@@ -187,11 +188,3 @@ def _leave(lease: FileLock, head_pid: int) -> None:
     if last:
         with contextlib.suppress(psutil.Error):
             psutil.Process(head_pid).wait(HEAD_EXIT_SECONDS)
-
-
-def _print_output(batch: dict[str, Any], ignore_prefix: bool) -> None:
-    """Show what tools print, as they printed it, and nothing of Ray's own."""
-    if batch.get("actor_name") or batch.get("task_name"):
-        stream = sys.stderr if batch["is_err"] else sys.stdout
-        for line in batch["lines"]:
-            print(line, file=stream)

@@ -82,6 +82,9 @@ def chat(
         str | None,
         typer.Option("--agent", metavar="NAME", help="One of APP's agents. By default the first."),
     ] = None,
+    take_over: Annotated[
+        bool, typer.Option("--take-over", help="Fence a live runtime that holds the store.")
+    ] = False,
 ) -> None:
     """Talk to an agent, picking up where the session stands.
 
@@ -91,7 +94,7 @@ def chat(
     from perdure.cli.launch import run_chat
 
     with _until_the_pipe_closes():
-        run_chat(app, agent, model, store, session)
+        run_chat(app, agent, model, store, session, take_over)
 
 
 @cli.command()

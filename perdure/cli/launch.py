@@ -19,7 +19,9 @@ from perdure.models import DemoModel, resolve
 from perdure.runtime import AsyncRuntime
 
 
-def run_chat(app: str | None, name: str | None, model: str | None, store: str, id: str) -> None:
+def run_chat(
+    app: str | None, name: str | None, model: str | None, store: str, id: str, take_over: bool
+) -> None:
     checked_id(id, "session id")
     screen = Screen(sys.stdout)
     transcript = Transcript(screen)
@@ -27,9 +29,10 @@ def run_chat(app: str | None, name: str | None, model: str | None, store: str, i
     with diverted(transcript.stray.append if screen.is_terminal else None):
         try:
             agent = pick_agent(load_agents(app, model), name)
+            runtime = AsyncRuntime([agent], store=store, take_over=take_over)
             keyboard = open_keyboard(screen)
             with keyboard.attached():
-                ended_by = asyncio.run(_run(agent, store, id, transcript, keyboard))
+                ended_by = asyncio.run(_run(runtime, agent, id, transcript, keyboard))
         finally:
             transcript.draw()
     if ended_by:
@@ -37,7 +40,7 @@ def run_chat(app: str | None, name: str | None, model: str | None, store: str, i
 
 
 async def _run(
-    agent: Agent, store: str, id: str, transcript: Transcript, keyboard: Keyboard
+    runtime: AsyncRuntime, agent: Agent, id: str, transcript: Transcript, keyboard: Keyboard
 ) -> signal.Signals | None:
     """Returns the signal that ended the chat, if one did."""
     main = asyncio.current_task()
@@ -57,7 +60,6 @@ async def _run(
         asyncio.get_running_loop().add_signal_handler(number, on_signal, number)
 
     definition = resolve(agent)
-    runtime = AsyncRuntime([agent], store=store)
     try:
         await drawing(transcript, runtime.start(), lambda: "Starting")
         external = {name for name, tool in definition.tools.items() if tool.external}

@@ -1,5 +1,6 @@
 """Defining an agent, and carrying it to another process."""
 
+import importlib
 import os
 import pickle
 import sys
@@ -156,3 +157,11 @@ def test_tools_find_the_drivers_surroundings_but_keep_the_workers_ray(surroundin
     assert sys.path[0] == str(tmp_path / "plugins")
     assert tmp_path.samefile(".")
     assert "secret" not in repr(parcel)
+
+
+def test_a_tool_goes_by_name_from_any_module_that_can_be_imported(tmp_path, monkeypatch):
+    (tmp_path / "my-tools.py").write_text("from perdure import tool\n@tool\ndef ping(): pass")
+    monkeypatch.syspath_prepend(tmp_path)
+    ping = importlib.import_module("my-tools").ping
+
+    assert pickle.loads(pickle.dumps(ping)) is ping

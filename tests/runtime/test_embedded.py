@@ -8,6 +8,7 @@ from pathlib import Path
 import psutil
 import pytest
 
+from perdure.actors.cluster.output import OutputFilter
 from tests.support import is_running, tree, wait_until
 
 WAITING_DRIVER = """
@@ -59,6 +60,20 @@ def test_no_process_outlives_a_driver_that_gets_a_signal(scripts, how):
 
     wait_until(lambda: not any(map(is_running, processes)))
     assert driver.communicate() == ("", "")
+
+
+def test_what_tools_print_is_shown_and_what_ray_prints_as_it_ends_them_is_not(capsys):
+    show = OutputFilter()
+    abort = "terminate called after throwing an instance of 'std::bad_optional_access'"
+    for pid, actor, lines in [
+        (1, "AgentActor", ["a tool's warning", abort]),
+        (1, "AgentActor", ["Fatal Python error: Aborted"]),
+        ("raylet", None, ["a worker died"]),
+        (2, "AgentActor", ["the next one's"]),
+    ]:
+        show({"pid": pid, "actor_name": actor, "is_err": True, "lines": lines}, False)
+
+    assert capsys.readouterr().err == "a tool's warning\nthe next one's\n"
 
 
 def test_importing_and_defining_start_nothing(scripts):
