@@ -38,12 +38,12 @@ with folder, Runtime([support], store="memory://") as runtime:
 
     outcome = chat.call("Please refund order A-17.")
     print(outcome.status, outcome.reason)
-    # > suspended UNKNOWN_OUTCOME
+    # -> suspended UNKNOWN_OUTCOME
 
     # perdure cannot know whether the money moved. The bank does.
     [unknown] = outcome.pending
     turn = chat.reconcile(unknown.call_id, result=bank.read_text().strip(), reason="bank statement")
     print(turn.wait().text)
-    # > The bank says: refunded A-17
+    # -> The bank says: refunded A-17
     print(bank.read_text().count("refunded"), "payment")
-    # > 1 payment
+    # -> 1 payment

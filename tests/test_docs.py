@@ -1,4 +1,4 @@
-"""The manual's examples run, and print what their `#>` comments say."""
+"""The manual's examples run, and print what their `# ->` comments say."""
 
 import re
 from pathlib import Path
@@ -19,7 +19,7 @@ def code_of(path):
 
 
 def shown_output(path):
-    return re.findall(r"^ *#> (.*)", code_of(path), re.M)
+    return re.findall(r"^ *# -> (.*)", code_of(path), re.M)
 
 
 @pytest.mark.parametrize(

@@ -29,6 +29,10 @@ SWITCHES = {
     # These feed the dashboard, which does not run.
     "RAY_enable_metrics_collection": "0",
     "RAY_task_events_report_interval_ms": "0",
+    # The raylet's first connection to its own object store comes too early, and by default it
+    # then sleeps for a second. The patience in all stays 10 s.
+    "RAY_raylet_client_connect_timeout_milliseconds": "20",
+    "RAY_raylet_client_num_connect_attempts": "500",
     # It would print a native stack trace on SIGTERM.
     "RAY_DISABLE_FAILURE_SIGNAL_HANDLER": "1",
 }
