@@ -1,10 +1,10 @@
-"""Many method calls over few Ray calls.
+"""Many method calls over few round trips.
 
 A Ray call costs a millisecond or two however little it carries, and Ray does not order the calls
 to an async actor. So a `Caller` sends whatever has queued as one numbered *exchange*, and the
 `Server` answers it with whatever results are ready. With none ready the exchange parks, until one
 is or until the next exchange takes its place. A parked exchange also shows at once that the actor
-died.
+died. An exchange is a Ray call or, within a machine, takes the `shortcut`.
 
 Like a TCP connection, a channel is ordered and reliable until it breaks. What was in flight then
 may or may not have run, so every method that is called this way must be safe to call twice.
@@ -18,6 +18,7 @@ import pickle
 import time
 from collections import deque
 from collections.abc import Awaitable, Callable
+from contextlib import AbstractAsyncContextManager
 from functools import partial
 from typing import Any, Concatenate, Generic, ParamSpec, TypeVar
 
@@ -30,8 +31,11 @@ S = TypeVar("S")
 P = ParamSpec("P")
 R = TypeVar("R")
 
-Endpoint = Callable[[str, int, bytes], Awaitable[bytes]]
-"""Delivers (channel id, serial, requests) to a `Server.exchange`."""
+Exchange = Callable[[int, bytes], Awaitable[bytes]]
+"""Delivers a serial and its requests to `Server.exchange`. Answers are awaited in order."""
+
+Endpoint = Callable[[str], AbstractAsyncContextManager[Exchange]]
+"""Has a `Server` open the channel of this id, and gives the way to it."""
 
 # After a reply, a request usually follows within a commit's time and can carry the next poll.
 LINGER_SECONDS = 0.005
@@ -57,16 +61,15 @@ class Caller(Generic[S]):
     """Calls the coroutine methods of a service of type `S` that lives in another process."""
 
     def __init__(self, endpoint: Endpoint) -> None:
-        self._endpoint = partial(endpoint, new_id())
+        self._exchange: Exchange | None = None
         self._loop = asyncio.get_running_loop()
-        self._serials = itertools.count()
+        self._serials = itertools.count(1)
         self._request_ids = itertools.count()
         self._outbox: list[_Request] = []
         self._awaited: dict[int, asyncio.Future[Any]] = {}
         self._in_flight: deque[Awaitable[bytes]] = deque()
         self._sent = asyncio.Event()
-        self._accepted = False
-        self._pump = asyncio.create_task(self._receive())
+        self._pump = asyncio.create_task(self._run(endpoint))
         self._pump.add_done_callback(self._fail_all)
 
     @property
@@ -111,18 +114,20 @@ class Caller(Generic[S]):
 
     def _flush(self) -> None:
         # One may be parked, and a second takes its place. Any more wait and travel together.
-        if self._outbox and self._accepted and len(self._in_flight) < 2 and not self.broken:
+        if self._outbox and self._exchange and len(self._in_flight) < 2 and not self.broken:
             self._send()
 
     def _send(self) -> None:
+        assert self._exchange is not None
         requests, self._outbox = self._outbox, []
-        self._in_flight.append(self._endpoint(next(self._serials), pickle.dumps(requests)))
+        self._in_flight.append(self._exchange(next(self._serials), pickle.dumps(requests)))
         self._sent.set()
 
+    async def _run(self, endpoint: Endpoint) -> None:
+        async with endpoint(new_id()) as self._exchange:
+            await self._receive()
+
     async def _receive(self) -> None:
-        # The server creates the channel on serial 0, so nothing may overtake that.
-        await self._endpoint(next(self._serials), b"")
-        self._accepted = True
         while True:
             self._loop.call_soon(self._flush)
             if not self._in_flight:
@@ -150,7 +155,7 @@ class Caller(Generic[S]):
         awaited, self._awaited = self._awaited, {}
         for future in awaited.values():
             if not future.done():
-                future.set_exception(BrokenChannelError(self._accepted))
+                future.set_exception(BrokenChannelError(self._exchange is not None))
 
 
 class _Port:
@@ -176,10 +181,10 @@ class Server:
         self._ports: dict[str, _Port] = {}
         self._expiry = asyncio.create_task(self._expire())
 
+    def open(self, channel: str) -> None:
+        self._ports[channel] = _Port()
+
     async def exchange(self, channel: str, serial: int, requests: bytes) -> bytes:
-        if serial == 0:
-            self._ports[channel] = _Port()
-            return b""
         if (port := self._ports.get(channel)) is None:
             raise BrokenChannelError  # it expired, or was opened before a restart
         while port.serial + 1 < serial:

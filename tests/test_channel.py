@@ -1,8 +1,10 @@
 """A channel between a `Caller` and a `Server`, over a wire that the test controls."""
 
 import asyncio
+import contextlib
 import pickle
 import random
+from functools import partial
 
 import pytest
 
@@ -55,8 +57,13 @@ class Wire:
         self.arrivals = []
         self.exchanges = []
 
-    def __call__(self, id, serial, requests):
-        if requests and (batch := pickle.loads(requests)):
+    @contextlib.asynccontextmanager
+    async def __call__(self, id):
+        self.server.open(id)
+        yield partial(self._exchange, id)
+
+    def _exchange(self, id, serial, requests):
+        if batch := pickle.loads(requests):
             self.batches.append(len(batch))
         self.exchanges.append(asyncio.create_task(self._carry(id, serial, requests)))
         return self.exchanges[-1]
@@ -232,7 +239,7 @@ async def test_an_idle_caller_notices_that_the_actor_restarted(caller, wire):
 
 
 async def test_an_actor_that_was_never_reached_is_reported_as_such():
-    async def nobody(*exchange):
+    def nobody(id):
         raise ConnectionError
 
     with pytest.raises(BrokenChannelError) as raised:

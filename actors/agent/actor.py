@@ -9,6 +9,7 @@ from typing import Any
 import ray
 from ray.exceptions import RayError
 
+from perdure.actors import forks
 from perdure.actors.agent import strays
 from perdure.actors.agent.acting import Ending, act
 from perdure.actors.agent.definition import Definition, Parcel, unpack
@@ -30,6 +31,7 @@ class AgentActor(Actor):
         self._isolated: dict[str, Callable[[object], None]] = {}
         self._parcel: Parcel = self._fleet.recall(name)
         strays.kill_marked(name)
+        forks.hide_open_sockets()
         agent: Definition | ConfigurationError
         try:
             agent = unpack(self._parcel)
@@ -66,6 +68,7 @@ class AgentActor(Actor):
 
 
 def _run_alone(parcel: Parcel, tag: str, call: ToolUse, context: ToolContext) -> Ending:
+    forks.hide_open_sockets()
     agent = unpack(parcel)
     strays.mark_children(tag)
     return asyncio.run(act(agent, call, context))

@@ -1,18 +1,21 @@
 """The named actors of one runtime, and the little that Ray's head remembers for them."""
 
-import asyncio
 import contextlib
 import gc
 import pickle
-from collections.abc import Awaitable, Callable
+from collections.abc import AsyncIterator, Callable
+from functools import partial
+from pathlib import Path
 from typing import Any
 
 import ray
 from ray.experimental import internal_kv as kv
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from perdure.actors.channel import Endpoint, Server
+from perdure.actors import shortcut
+from perdure.actors.channel import Endpoint, Exchange, Server
 from perdure.actors.settings import Charter
+from perdure.eventstore.events import new_id
 
 SUPERVISOR = "supervisor"
 GC_AFTER_ALLOCATIONS = 50_000
@@ -28,9 +31,18 @@ class Actor:
         gc.freeze()
         gc.set_threshold(GC_AFTER_ALLOCATIONS)
         self._server = Server(self._start(charter, name))
+        # A socket's path must be short. Ray has checked its own, whose name is as long as ours.
+        node: Any = ray._private.worker._global_node
+        self._path = Path(node.plasma_store_socket_name).with_name(new_id())
+        self._listener = shortcut.Listener(self._server, self._path)
 
     async def _start(self, charter: Charter, name: str) -> object:
         raise NotImplementedError
+
+    async def open(self, channel: str) -> str:
+        """Returns where a caller on this machine can take the shortcut."""
+        self._server.open(channel)
+        return str(self._path)
 
     async def exchange(self, channel: str, serial: int, requests: bytes) -> bytes:
         return await self._server.exchange(channel, serial, requests)
@@ -67,19 +79,18 @@ class Fleet:
         return ray.get_actor(name, namespace=self._namespace)
 
     def endpoint(self, name: str) -> Endpoint:
-        handle = None
+        @contextlib.asynccontextmanager
+        async def open_channel(channel: str) -> AsyncIterator[Exchange]:
+            actor = self.handle(name)
+            path = await actor.open.remote(channel)
+            async with contextlib.AsyncExitStack() as exits:
+                try:
+                    exchange = await exits.enter_async_context(shortcut.connect(path, channel))
+                except OSError:
+                    exchange = partial(actor.exchange.remote, channel)
+                yield exchange
 
-        def exchange(channel: str, serial: int, requests: bytes) -> Awaitable[bytes]:
-            nonlocal handle
-            try:
-                handle = handle or self.handle(name)
-                reply: Awaitable[bytes] = handle.exchange.remote(channel, serial, requests)
-            except Exception as error:
-                reply = asyncio.get_running_loop().create_future()
-                reply.set_exception(error)
-            return reply
-
-        return exchange
+        return open_channel
 
     def names(self) -> list[str]:
         actors: Any = ray.util.list_named_actors(all_namespaces=True)

@@ -22,6 +22,7 @@ from perdure.eventstore.errors import (
     LogDeletedError,
     PerdureError,
     StoreError,
+    StoreOwnedError,
 )
 from perdure.eventstore.events import Record, new_id, now_ms
 from perdure.eventstore.store import Append, EventStore, Fence, LogInfo, Summary
@@ -118,6 +119,8 @@ class LiveSession:
             self.discard()
         elif isinstance(error, FencedError):
             self.close(MovedError())
+        elif isinstance(error, StoreOwnedError):
+            self.close(error)
         elif isinstance(error, PerdureError):
             logger.warning("A session of %s is set aside for now: %s", self._agent, error)
             self.close(error)

@@ -163,6 +163,18 @@ def spawn(stage: str, context: ToolContext, gate: str, detach: bool = False):
     return f"{len(survivors)} survivors"
 
 
+@tool(idempotent=True)
+def fork(stage: str, gate: str):
+    """As `multiprocessing` does. The child has every socket that its parent had open."""
+    stage = Stage(stage)
+    if not stage.ledger("fork") and os.fork() == 0:
+        stage.record("fork", parent=os.getppid())
+        time.sleep(600)
+        os._exit(0)
+    while not stage.is_open(gate):
+        time.sleep(POLL_SECONDS)
+
+
 def is_alive(pid):
     try:
         return is_running(psutil.Process(pid))
@@ -177,6 +189,8 @@ TOOLS = [
     ask,
     crash,
     spawn,
+    fork,
+    tool(fork, name="fork_alone", isolated=True),
     tool(charge, name="charge_alone", isolated=True),
     tool(spawn.function, name="spawn_alone", isolated=True, idempotent=True),
     tool(crash.function, name="crash_alone", isolated=True),

@@ -6,9 +6,10 @@ from concurrent.futures import ThreadPoolExecutor
 import psutil
 import pytest
 
+from perdure.actors import shortcut
 from tests.runtime.observe import actors, cards, types, wait_for_event
 from tests.runtime.puppet import PUPPET, call, gate
-from tests.support import is_running, sigkill, wait_until
+from tests.support import PATIENCE_SECONDS, is_running, sigkill, wait_until
 
 KINDS = ["SessionActor", "AgentActor", "SupervisorActor"]
 
@@ -159,6 +160,41 @@ def test_a_killed_tools_children_do_not_overlap_the_recovered_turn(chat, stage, 
         assert cards(chat)[0] == ("success", "0 survivors")
     finally:
         sigkill([process for process in family if is_running(process)])
+
+
+@pytest.mark.parametrize("tool", ["fork", "fork_alone"])
+def test_a_forked_child_neither_hides_its_parents_death_nor_survives_it(chat, stage, tool):
+    turn = chat.submit(stage.script([call(tool, gate="go")]))
+    [forked] = stage.wait_for("fork")
+    child = psutil.Process(forked["pid"])
+
+    try:
+        sigkill([psutil.Process(forked["parent"])])
+        stage.open("go")
+
+        assert turn.wait(PATIENCE_SECONDS).text == "Done"
+        wait_until(lambda: not is_running(child))
+    finally:
+        sigkill([child])
+
+
+def test_a_driver_that_cannot_reach_the_sockets_works_over_ray_calls(chat, stage, monkeypatch):
+    tried = []
+
+    def connect(path, channel):
+        tried.append(path)
+        raise FileNotFoundError(path)
+
+    monkeypatch.setattr(shortcut, "connect", connect)
+    kill("SessionActor")  # so that the driver opens new channels
+    turn = chat.submit(stage.script([call("charge", gate="go")]))
+    stage.wait_for("charge")
+
+    kill("SessionActor")
+    stage.open("go")
+
+    assert (turn.wait().text, len(stage.ledger("charge"))) == ("Done", 1)
+    assert len(set(tried)) >= 2
 
 
 def test_each_message_of_two_clients_lands_once_while_actors_keep_dying(chat):
