@@ -62,7 +62,7 @@ class Keyboard:
             while b"\n" not in self._unread and (data := os.read(_STDIN, READ_BYTES)):
                 self._unread += data
         line, newline, self._unread = self._unread.partition(b"\n")
-        text = line.decode(errors="replace").removesuffix("\r")
+        text = line.decode("utf-8-sig", errors="replace").removesuffix("\r")
         result.set_result(text if line or newline else None)
 
 

@@ -7,7 +7,7 @@ from tests.cli.terminal import APP, controls, perdure
 
 
 def test_the_demo_agent_reads_a_message_a_line_and_prints_plain_text(tmp_path):
-    done = perdure("chat", cwd=tmp_path, input="hi\r\n\n  \n/ask\nAda")
+    done = perdure("chat", cwd=tmp_path, input="\ufeffhi\r\n\n  \n/ask\nAda")
     assert (done.returncode, done.stderr) == (0, "")
     assert done.stdout.replace("❯", ">").split("\n\n") == [  # noqa: RUF001
         "agent demo · model demo · session default",
