@@ -174,10 +174,14 @@ class _Port:
 
 
 class Server:
-    """Runs the calls of any number of `Caller`s on one service, which may still be starting."""
+    """Runs the calls of any number of `Caller`s on one service, which may still be starting.
 
-    def __init__(self, service: Awaitable[object]) -> None:
-        self._service = asyncio.ensure_future(service)
+    If it fails to start, the calls that waited get the error, and the next one tries again.
+    """
+
+    def __init__(self, start: Callable[[], Awaitable[object]]) -> None:
+        self._start_service = start
+        self._service = asyncio.ensure_future(start())
         self._ports: dict[str, _Port] = {}
         self._expiry = asyncio.create_task(self._expire())
 
@@ -214,9 +218,11 @@ class Server:
     async def _run(self, port: _Port, key: object, request: _Request) -> None:
         request_id, method, args, kwargs = request
         try:
-            if not self._service.done():
-                await asyncio.wait([self._service])
-            result = await getattr(self._service.result(), method)(*args, **kwargs)
+            if self._service.done() and self._service.exception():
+                self._service = asyncio.ensure_future(self._start_service())
+            if not (service := self._service).done():
+                await asyncio.wait([service])
+            result = await getattr(service.result(), method)(*args, **kwargs)
         except PerdureError as error:
             result = error
         except Exception as error:

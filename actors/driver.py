@@ -6,8 +6,9 @@ from collections.abc import Sequence
 
 from perdure.actors.agent.actor import AgentActor
 from perdure.actors.agent.definition import Parcel
+from perdure.actors.cluster.connection import Embedded
 from perdure.actors.cluster.fleet import SUPERVISOR, Fleet
-from perdure.actors.errors import closed_error
+from perdure.actors.errors import UnavailableError, closed_error
 from perdure.actors.placement import host_name
 from perdure.actors.router import Router
 from perdure.actors.session.actor import SessionActor
@@ -18,20 +19,22 @@ from perdure.eventstore.events import new_id
 from perdure.eventstore.store import EventStore, SessionKey
 
 DRAIN_SLACK_SECONDS = 5  # beyond the grace period, for actors that are slow to answer
+HEAD_POLL_SECONDS = 0.5
 
 
 class Driver:
-    def __init__(self, store: EventStore, charter: Charter) -> None:
+    def __init__(self, store: EventStore, charter: Charter, embedded: Embedded | None) -> None:
         self._store = store
         self.agents: list[str] = []
         self._charter = charter
         self._fleet = Fleet(charter)
         self.router = Router(self._fleet, self._check_owner)
+        self._embedded = embedded
+        self._watcher = asyncio.create_task(self._watch_ray())
 
     @property
     def store(self) -> EventStore:
-        if self.router.closed:
-            raise closed_error()
+        self.router.check_open()
         return self._store
 
     async def register(self, parcels: Sequence[Parcel]) -> None:
@@ -57,7 +60,8 @@ class Driver:
                 if deposed or not (owner.alive or self._charter.detached):
                     await self._end_runtime(drain=not deposed)
         finally:
-            self.router.close()
+            self._watcher.cancel()
+            self.router.close(closed_error())
 
     async def _end_runtime(self, *, drain: bool) -> None:
         seconds = self._charter.settings.grace_seconds + DRAIN_SLACK_SECONDS
@@ -67,8 +71,10 @@ class Driver:
                     if drain:
                         await self.router.to_supervisor(lambda to: to.ask(Supervisor.drain))
         finally:
-            self.router.close()
-            self._fleet.disband()
+            self.router.close(closed_error())
+            with contextlib.suppress(UnavailableError):
+                self._check_ray()
+                self._fleet.disband()
 
     async def _register(self, parcel: Parcel) -> None:
         # Started from here, the actor belongs to this driver's job and gets its runtime_env.
@@ -80,8 +86,22 @@ class Driver:
                 lambda to: to.ask(Supervisor.register, parcel.name, actor)
             )
         except PerdureError:
+            self._check_ray()
             self._fleet.kill(actor)
             raise
+
+    def _check_ray(self) -> None:
+        """A call to a Ray whose head is dead does not fail. It waits."""
+        if self._embedded:
+            self._embedded.check_alive()
+
+    async def _watch_ray(self) -> None:
+        try:
+            while self._embedded:
+                self._check_ray()
+                await asyncio.sleep(HEAD_POLL_SECONDS)
+        except UnavailableError as error:
+            self.router.close(error)
 
     async def _check_owner(self) -> None:
         if (await self._store.owner()).generation != self._charter.generation:

@@ -26,6 +26,14 @@ class StillStoppingError(StateError):
 class MovedError(PerdureError):
     """This actor does not have the session. Ask the supervisor, and try again."""
 
+    reached = True  # an actor did answer
+
+
+class NotReadyError(MovedError):
+    """The session's actor has not started. Unlike a move, this counts towards an outage."""
+
+    reached = False
+
 
 def closed_error() -> UnavailableError:
     return UnavailableError(

@@ -12,6 +12,7 @@ WAITING_INPUTS = 1000  # queued turns, and apart from them steered and injected 
 TOOL_THREADS = 1024
 DEDICATED_ACTORS = 32
 
+LOAD_ATTEMPTS = 3  # in a row, when importing an agent's modules kills its process
 MODEL_ATTEMPTS = 10  # at one step, when the agent's process keeps dying under it
 LOSSES_BEFORE_ISOLATION = 2
 TOOL_CRASHES = 2  # of a process that ran only this call

@@ -63,7 +63,7 @@ async def take_part(
         # This imports Ray, which is best left until its head is on the way up.
         from perdure.actors.driver import Driver
 
-        driver = Driver(store, charter)
+        driver = Driver(store, charter, cluster.embedded)
         exits.push_async_callback(driver.leave)
         await driver.register(parcels)
         yield driver

@@ -8,7 +8,7 @@ from weakref import WeakValueDictionary
 
 from perdure.actors.channel import RECONNECT_SECONDS, BrokenChannelError, Caller
 from perdure.actors.cluster.fleet import Fleet
-from perdure.actors.errors import MovedError, UnavailableError
+from perdure.actors.errors import MovedError, NotReadyError, UnavailableError
 from perdure.actors.placement import HOST_PREFIX, choose_host, host_name
 from perdure.actors.session.actor import SessionActor
 from perdure.actors.session.host import SessionHost
@@ -149,8 +149,8 @@ class Pool:
             await caller.ask(SessionHost.adopt, key)
             stay.settled.set()
             await caller.ask(SessionHost.wait_released, key)
-        except (BrokenChannelError, TimeoutError):
-            stay.error = MovedError()
+        except (BrokenChannelError, TimeoutError) as error:
+            stay.error = NotReadyError() if isinstance(error, TimeoutError) else MovedError()
             self._rescan()
         except PerdureError as error:
             stay.error = error

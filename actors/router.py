@@ -7,15 +7,16 @@ from typing import Any, TypeVar
 
 from perdure.actors.channel import RECONNECT_SECONDS, BrokenChannelError, Caller
 from perdure.actors.cluster.fleet import SUPERVISOR, Fleet
-from perdure.actors.errors import MovedError, UnavailableError, closed_error
+from perdure.actors.errors import MovedError, UnavailableError
 from perdure.actors.session.commands import Update
 from perdure.actors.session.host import SessionHost
 from perdure.actors.supervisor import Supervisor
+from perdure.eventstore.errors import PerdureError
 from perdure.eventstore.store import SessionKey
 
 R = TypeVar("R")
 
-OUTAGE_SECONDS = 45  # a driver whose Ray head is gone is ended by Ray after a minute
+OUTAGE_SECONDS = 45  # a driver whose cluster's head is gone is ended by Ray after a minute
 REMEMBERED_ROUTES = 100_000
 
 
@@ -27,7 +28,7 @@ class Router:
         self._check_owner = check_owner
         self._callers: dict[str, Caller[Any]] = {}
         self._routes: dict[SessionKey, str] = {}
-        self.closed = False
+        self._ended: PerdureError | None = None
 
     async def to_supervisor(self, ask: Callable[[Caller[Supervisor]], Awaitable[R]]) -> R:
         return await self._persist(lambda: ask(self._caller(SUPERVISOR)))
@@ -47,8 +48,13 @@ class Router:
             )
         )
 
-    def close(self) -> None:
-        self.closed = True
+    def check_open(self) -> None:
+        if self._ended is not None:
+            raise self._ended.with_traceback(None) from None
+
+    def close(self, error: PerdureError) -> None:
+        """Every call, waiting or yet to come, raises this."""
+        self._ended = error
         for caller in self._callers.values():
             caller.close()
 
@@ -70,8 +76,7 @@ class Router:
             raise
 
     def _caller(self, actor: str) -> Caller[Any]:
-        if self.closed:
-            raise closed_error()
+        self.check_open()
         if (caller := self._callers.get(actor)) is None or caller.broken:
             caller = self._callers[actor] = Caller(self._fleet.endpoint(actor))
         return caller
@@ -84,17 +89,16 @@ class Router:
                 return await attempt()
             except (BrokenChannelError, MovedError) as error:
                 now = time.monotonic()
-                reached = isinstance(error, MovedError) or error.reached
+                reached = error.reached
             # A wait that ends in a move is no outage. The first retry is usually the last.
             if failing_since is None or (reached and now - started > 1):
                 failing_since = now
                 continue
-            if self.closed:
-                raise closed_error()
+            self.check_open()
             await self._check_owner()
             if now - failing_since > OUTAGE_SECONDS:
                 raise UnavailableError(
                     f"The runtime's actors have not answered for {OUTAGE_SECONDS} s. What was "
-                    "acknowledged is safe: open a new Runtime to go on."
+                    "acknowledged is safe: close this Runtime, and open a new one to go on."
                 )
             await asyncio.sleep(RECONNECT_SECONDS)

@@ -12,8 +12,8 @@ from collections.abc import AsyncIterator, Generator
 from pathlib import Path
 from typing import Any
 
-from perdure.actors import forks
 from perdure.actors.channel import BrokenChannelError, Exchange, Server
+from perdure.eventstore import forks
 
 _HEADER = struct.Struct("!qq")  # the serial, and the length of what follows
 _READ_BUFFER_BYTES = 1 << 20

@@ -10,10 +10,12 @@ import logging
 from collections.abc import Coroutine
 from typing import Any
 
+from perdure.actors import limits
+from perdure.actors.agent.definition import dies_loading
 from perdure.actors.agent.worker import AgentWorker
 from perdure.actors.channel import RECONNECT_SECONDS, BrokenChannelError, Caller
 from perdure.actors.cluster.fleet import Actor, Fleet
-from perdure.actors.errors import ConfigurationError, MovedError
+from perdure.actors.errors import MovedError
 from perdure.actors.pool import Pool
 from perdure.actors.settings import Charter, Roster
 from perdure.eventstore.errors import FencedError, PerdureError, StoreError
@@ -22,7 +24,6 @@ from perdure.eventstore.opening import open_store
 from perdure.eventstore.store import EventStore, Fence, SessionKey
 
 SCAN_SECONDS = 2  # catches what no death announces, such as a disk that has room again
-LOAD_ATTEMPTS = 3
 _ROSTER = "roster"
 
 logger = logging.getLogger("perdure")
@@ -80,7 +81,7 @@ class Supervisor:
         await self._pool.drain()
 
     async def _check_loaded(self, agent: str, actor: str) -> None:
-        for _ in range(LOAD_ATTEMPTS):
+        for _ in range(limits.LOAD_ATTEMPTS):
             caller: Caller[AgentWorker] = Caller(self._fleet.endpoint(actor))
             try:
                 return await caller.ask(AgentWorker.check)
@@ -88,7 +89,7 @@ class Supervisor:
                 await asyncio.sleep(1)
             finally:
                 caller.close()
-        raise ConfigurationError(f"The process of agent {agent!r} keeps dying while it loads.")
+        raise dies_loading(agent)
 
     async def _retire(self, agent: str, actor: str) -> None:
         caller: Caller[AgentWorker] = Caller(self._fleet.endpoint(actor))
@@ -115,7 +116,7 @@ class Supervisor:
         while True:
             self._scan_now.clear()
             try:
-                if (await self._store.owner()).generation != self._charter.generation:
+                if await self._is_over():
                     self._fleet.disband()
                     return
                 for key in await self._store.due(now_ms()):
@@ -125,6 +126,17 @@ class Supervisor:
                 logger.warning("Open turns cannot be woken: %s", error)
             with contextlib.suppress(TimeoutError):
                 await asyncio.wait_for(self._scan_now.wait(), SCAN_SECONDS)
+
+    async def _is_over(self) -> bool:
+        """Whether the store was taken over, or the last driver died without ending the runtime."""
+        owner = await self._store.owner()
+        if owner.generation != self._charter.generation:
+            return True
+        if not owner.alive:
+            # No driver can join a dead claim, but one that is leaving holds this while it drains.
+            async with self._store.ownership_lock():
+                return True
+        return False
 
     async def _wake(self, key: SessionKey) -> None:
         # The next scan tries again, and a client that asks gets the error.

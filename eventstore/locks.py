@@ -3,11 +3,12 @@
 import asyncio
 import fcntl
 import os
-import threading
 from collections.abc import AsyncIterator
-from concurrent.futures import Future
 from contextlib import asynccontextmanager
 from pathlib import Path
+
+from perdure.eventstore import forks
+from perdure.eventstore.threads import in_daemon_thread
 
 
 class FileLock:
@@ -15,6 +16,7 @@ class FileLock:
 
     def __init__(self, path: Path) -> None:
         self._fd = os.open(path, os.O_RDONLY | os.O_CREAT, 0o666)
+        forks.hide(self._fd)
 
     def try_lock(self, *, shared: bool = False) -> bool:
         try:
@@ -27,7 +29,7 @@ class FileLock:
         fcntl.flock(self._fd, fcntl.LOCK_SH if shared else fcntl.LOCK_EX)
 
     def close(self) -> None:
-        # Closing alone would leave the lock with any child that was forked meanwhile.
+        # Closing alone would leave the lock with a child that is between fork and exec.
         fcntl.flock(self._fd, fcntl.LOCK_UN)
         os.close(self._fd)
 
@@ -37,7 +39,7 @@ async def exclusive(path: Path, timeout: float) -> AsyncIterator[None]:
     """Hold a lock file, queueing in the kernel for at most `timeout` seconds."""
     lock = FileLock(path)
     if not lock.try_lock():
-        queued = _queue_for(lock)
+        queued = in_daemon_thread(lock.lock)
         try:
             await asyncio.wait_for(asyncio.wrap_future(queued), timeout)
         except BaseException as error:
@@ -50,20 +52,3 @@ async def exclusive(path: Path, timeout: float) -> AsyncIterator[None]:
         yield
     finally:
         lock.close()
-
-
-def _queue_for(lock: FileLock) -> Future[None]:
-    """Not in the loop's executor: that can be full of others' work, and is joined at exit."""
-    queued: Future[None] = Future()
-    queued.set_running_or_notify_cancel()
-
-    def wait() -> None:
-        try:
-            lock.lock()
-        except OSError as error:
-            queued.set_exception(error)
-        else:
-            queued.set_result(None)
-
-    threading.Thread(target=wait, name="perdure-lock", daemon=True).start()
-    return queued

@@ -66,7 +66,13 @@ class _Loop:
     def _serve(self) -> None:
         # At exit, Python 3.12 refuses the thread that a runner starts in order to clean up.
         with contextlib.suppress(RuntimeError), asyncio.Runner(loop_factory=self._adopt) as runner:
-            runner.run(self._stopping.wait())
+            runner.run(self._until_stopped())
+
+    async def _until_stopped(self) -> None:
+        await self._stopping.wait()
+        # The runner would cancel again what Ctrl-C has cancelled, and cut its clean-up short.
+        if unwinding := [task for task in asyncio.all_tasks() if task.cancelling()]:
+            await asyncio.wait(unwinding)
 
     def _adopt(self) -> asyncio.AbstractEventLoop:
         asyncio.set_event_loop(self._loop)

@@ -28,6 +28,8 @@ class SessionInfo(Data):
 async def list_sessions(
     store: EventStore, agent: str | None, after: SessionInfo | None, limit: int
 ) -> list[SessionInfo]:
+    if not isinstance(after, SessionInfo | None):
+        raise InputError(f"after is the last entry of the page before; got {after!r:.60}.")
     logs = await store.sessions(
         agent=agent,
         after=SessionKey(after.agent, after.id) if after else None,

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Self, get_args
 
 from perdure import reading
 from perdure.actors.agent.agent import Agent
-from perdure.actors.agent.definition import pack
+from perdure.actors.agent.definition import pack, refuse_while_loading
 from perdure.actors.errors import ConfigurationError, InputError, closed_error
 from perdure.actors.membership import ONE_OFF, Terms, take_part
 from perdure.actors.settings import Placement, Settings
@@ -68,6 +68,8 @@ class AsyncRuntime:
             pool_size = min(os.cpu_count() or 1, MOST_DEFAULT_SESSION_ACTORS)
         settings = _checked_settings(Settings(placement, pool_size, idle_seconds, grace_seconds))
         self._agents = _checked_agents(agents)
+        if not isinstance(store, str | os.PathLike):
+            raise ConfigurationError(f"store is a file's path or a URL such as {MEMORY}.")
         self._location = store
         self._terms = Terms(settings, address, take_over, temporary_store=store == MEMORY)
         self._exits = contextlib.AsyncExitStack()
@@ -78,6 +80,7 @@ class AsyncRuntime:
         if self._started is not None:
             return
         # What can be wrong without Ray fails first, and fast.
+        refuse_while_loading()
         parcels = [pack(resolve(agent)) for agent in self._agents]
         try:
             store = await open_store(self._location)

@@ -26,8 +26,7 @@ def pytest_runtest_makereport(item):
 @pytest.fixture(scope="session")
 def shared_ray():
     """One embedded Ray for every runtime of this process, which saves each of them seconds."""
-    connection.connect()
-    yield
+    yield connection.connect()
     connection.disconnect()
 
 

@@ -51,7 +51,7 @@ class Wire:
     def __init__(self):
         self.service = Service()
         self.starting = asyncio.get_running_loop().create_future()
-        self.server = Server(self.starting)
+        self.restart()
         self.delay = lambda: 0
         self.batches = []
         self.arrivals = []
@@ -79,7 +79,10 @@ class Wire:
         """The actor dies."""
         for exchange in self.exchanges:
             exchange.cancel()
-        self.server = Server(self.starting)
+        self.restart()
+
+    def restart(self):
+        self.server = Server(lambda: self.starting)
 
 
 @pytest.fixture
@@ -171,11 +174,14 @@ async def test_calls_wait_in_order_for_a_service_that_is_starting(cold_wire):
     assert await asked == cold_wire.service.heard == [0, 1, 2]
 
 
-async def test_a_service_that_could_not_start_answers_with_the_reason(cold_wire):
+async def test_a_service_that_could_not_start_gives_the_reason_and_then_tries_again(cold_wire):
     cold_wire.starting.set_exception(UnavailableError("The store is gone."))
 
     with pytest.raises(UnavailableError, match="The store is gone"):
         await Caller(cold_wire).ask(Service.echo, 1)
+
+    cold_wire.starting = asyncio.sleep(0, cold_wire.service)
+    assert await Caller(cold_wire).ask(Service.echo, 2) == 2
 
 
 async def test_our_own_errors_arrive_as_they_are_and_spare_the_rest_of_the_batch(caller):
@@ -232,7 +238,7 @@ async def test_a_death_fails_the_calls_in_flight_and_every_later_one(caller, wir
 async def test_an_idle_caller_notices_that_the_actor_restarted(caller, wire):
     await caller.ask(Service.echo, 1)
 
-    wire.server = Server(wire.starting)
+    wire.restart()
 
     await caller.wait_broken()
     assert caller.broken
@@ -260,7 +266,7 @@ async def test_closing_fails_the_calls_in_flight(caller, wire):
 
 async def test_the_calls_of_a_caller_that_fell_silent_are_cancelled(wire, monkeypatch):
     monkeypatch.setattr(channel, "KEEPALIVE_SECONDS", 0.001)
-    wire.server = Server(wire.starting)
+    wire.restart()
     caller = Caller(wire)
     caller.tell(Service.wait)
     await wire.service.waiting.wait()

@@ -17,7 +17,7 @@ class Socket:
     def __init__(self, path):
         self.path = path
         self.service = Service()
-        self.server = Server(asyncio.sleep(0, self.service))
+        self.server = Server(lambda: asyncio.sleep(0, self.service))
         self.listener = shortcut.Listener(self.server, path)
 
     @contextlib.asynccontextmanager

@@ -1,6 +1,8 @@
 """The Ray actor that holds one agent's definition and runs its code."""
 
 import asyncio
+import contextlib
+import threading
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
@@ -9,10 +11,10 @@ from typing import Any
 import ray
 from ray.exceptions import RayError
 
-from perdure.actors import forks
+from perdure.actors import limits
 from perdure.actors.agent import strays
 from perdure.actors.agent.acting import Ending, act
-from perdure.actors.agent.definition import Definition, Parcel, unpack
+from perdure.actors.agent.definition import Definition, Parcel, dies_loading, unpack
 from perdure.actors.agent.signature import ToolContext
 from perdure.actors.agent.worker import AgentWorker
 from perdure.actors.cluster.fleet import Actor, Fleet
@@ -26,20 +28,32 @@ from perdure.projections.messages import ToolUse
 
 class AgentActor(Actor):
     async def _start(self, charter: Charter, name: str) -> AgentWorker:
+        store = await open_store(charter.store_url, create=False)
         self._fleet = Fleet(charter)
         self._name = name
         self._isolated: dict[str, Callable[[object], None]] = {}
         self._parcel: Parcel = self._fleet.recall(name)
         strays.kill_marked(name)
-        forks.hide_open_sockets()
-        agent: Definition | ConfigurationError
-        try:
-            agent = unpack(self._parcel)
-        except ConfigurationError as error:
-            agent = error
+        strays.hide_sockets()
+        agent = self._load()
         strays.mark_children(name)
-        store = await open_store(charter.store_url, create=False)
+        loop = (asyncio.get_running_loop(), threading.current_thread())
+        threading.Thread(target=_keep_running, args=loop, daemon=True).start()
         return AgentWorker(agent, store, charter.settings, self._isolate)
+
+    def _load(self) -> Definition | ConfigurationError:
+        """Loading runs the user's imports, which can kill the process. So it counts its tries."""
+        counter = f"{self._name}/loads"
+        if (failed := self._fleet.recall(counter) or 0) >= limits.LOAD_ATTEMPTS:
+            self._fleet.forget(counter)
+            return dies_loading(self._parcel.name)
+        self._fleet.remember(counter, failed + 1)
+        try:
+            return unpack(self._parcel)
+        except ConfigurationError as error:
+            return error
+        finally:
+            self._fleet.forget(counter)
 
     async def progress(self, idempotency_key: str, note: str) -> None:
         """A note from an isolated call."""
@@ -67,8 +81,16 @@ class AgentActor(Actor):
         return ending
 
 
+def _keep_running(loop: asyncio.AbstractEventLoop, rays_thread: threading.Thread) -> None:
+    """`sys.exit()` in any task of a tool's stops the loop, and Ray would leave it stopped."""
+    rays_thread.join()
+    while True:
+        with contextlib.suppress(SystemExit, KeyboardInterrupt):
+            loop.run_forever()
+
+
 def _run_alone(parcel: Parcel, tag: str, call: ToolUse, context: ToolContext) -> Ending:
-    forks.hide_open_sockets()
+    strays.hide_sockets()
     agent = unpack(parcel)
     strays.mark_children(tag)
     return asyncio.run(act(agent, call, context))

@@ -9,7 +9,16 @@ import os
 
 import psutil
 
+from perdure.eventstore import forks
+
 _VARIABLE = "PERDURE_STARTED_BY"
+
+
+def hide_sockets() -> None:
+    """Call this before any user code has run, so that the open sockets are all Ray's or ours."""
+    for connection in psutil.Process().net_connections("all"):
+        with contextlib.suppress(OSError):
+            forks.hide(connection.fd)
 
 
 def mark_children(tag: str) -> None:

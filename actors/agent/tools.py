@@ -15,6 +15,8 @@ from typing import (
     overload,
 )
 
+import cloudpickle
+
 from perdure.actors.agent.model import ToolSchema
 from perdure.actors.agent.signature import Signature, ToolContext, without_presets
 from perdure.actors.errors import ConfigurationError
@@ -105,7 +107,9 @@ class Tool(Generic[P, R]):
         # globals, connections and locks included. A tool that can be imported goes by name.
         module = getattr(self.function, "__module__", "__main__")
         name = getattr(self.function, "__qualname__", "")
-        if module != "__main__" and getattr(sys.modules.get(module), name, None) is self:
+        copied = ("__main__", *cloudpickle.list_registry_pickle_by_value())
+        by_value = any(f"{module}.".startswith(f"{each}.") for each in copied)
+        if not by_value and getattr(sys.modules.get(module), name, None) is self:
             return _imported, (module, name)
         return super().__reduce_ex__(protocol)
 

@@ -167,6 +167,8 @@ class AgentWorker:
 
     async def _act(self, order: Order, effect: RunTool, job: Job) -> News:
         call = effect.call
+        if effect.stop:
+            return CutOff("stopped")  # the stop overtook the first order, so do not begin now
         if isinstance(self._agent, ConfigurationError):
             return Returned("error", f"This attempt did not run. {self._agent}")
         tool = self._agent.tools.get(call.name)

@@ -30,6 +30,15 @@ class Embedded(NamedTuple):
     folder: str
     pid: int
 
+    def check_alive(self) -> None:
+        with contextlib.suppress(psutil.NoSuchProcess):
+            if psutil.Process(self.pid).status() != psutil.STATUS_ZOMBIE:
+                return
+        raise UnavailableError(
+            "The embedded Ray has died. What was acknowledged is safe: close this process's "
+            "Runtimes, and open a new one to go on."
+        )
+
 
 class Cluster(NamedTuple):
     name: str  # of Ray's session, which no other cluster shares
@@ -62,6 +71,8 @@ def connect(address: str | None = None, join: Embedded | None = None) -> Cluster
                 else:
                     _Shared.embedded = _init_embedded(join, teardown)
                 _Shared.teardown = teardown.pop_all()
+        elif _Shared.embedded:
+            _Shared.embedded.check_alive()
         cluster = _describe()
         _Shared.users += 1
         return cluster

@@ -1,5 +1,6 @@
 """The named actors of one runtime, and the little that Ray's head remembers for them."""
 
+import asyncio
 import contextlib
 import gc
 import pickle
@@ -16,6 +17,7 @@ from perdure.actors import shortcut
 from perdure.actors.channel import Endpoint, Exchange, Server
 from perdure.actors.settings import Charter
 from perdure.eventstore.events import new_id
+from perdure.eventstore.threads import in_daemon_thread
 
 SUPERVISOR = "supervisor"
 GC_AFTER_ALLOCATIONS = 50_000
@@ -30,7 +32,7 @@ class Actor:
         # through all of Ray and every session's context several times a second.
         gc.freeze()
         gc.set_threshold(GC_AFTER_ALLOCATIONS)
-        self._server = Server(self._start(charter, name))
+        self._server = Server(partial(self._start, charter, name))
         # A socket's path must be short. Ray has checked its own, whose name is as long as ours.
         node: Any = ray._private.worker._global_node
         self._path = Path(node.plasma_store_socket_name).with_name(new_id())
@@ -81,7 +83,8 @@ class Fleet:
     def endpoint(self, name: str) -> Endpoint:
         @contextlib.asynccontextmanager
         async def open_channel(channel: str) -> AsyncIterator[Exchange]:
-            actor = self.handle(name)
+            # If Ray's head has died, this never returns.
+            actor = await asyncio.wrap_future(in_daemon_thread(partial(self.handle, name)))
             path = await actor.open.remote(channel)
             async with contextlib.AsyncExitStack() as exits:
                 try:
@@ -99,7 +102,7 @@ class Fleet:
     def kill(self, name: str) -> None:
         with contextlib.suppress(ValueError):  # it is gone already
             ray.kill(self.handle(name))
-        kv._internal_kv_del(name, namespace=self._namespace)
+        self.forget(name)
 
     def disband(self) -> None:
         """End every actor. The supervisor goes last, since it may be the caller."""
@@ -110,6 +113,9 @@ class Fleet:
     def remember(self, name: str, value: object) -> None:
         """Keep a value in the head's memory, for an actor that restarts after its creator left."""
         kv._internal_kv_put(name, pickle.dumps(value), namespace=self._namespace)
+
+    def forget(self, name: str) -> None:
+        kv._internal_kv_del(name, namespace=self._namespace)
 
     def recall(self, name: str) -> Any:
         stored = kv._internal_kv_get(name, namespace=self._namespace)

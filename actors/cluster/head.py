@@ -33,6 +33,8 @@ SWITCHES = {
     # then sleeps for a second. The patience in all stays 10 s.
     "RAY_raylet_client_connect_timeout_milliseconds": "20",
     "RAY_raylet_client_num_connect_attempts": "500",
+    # After a minute without its head, Ray would end the driver's whole process.
+    "RAY_gcs_rpc_server_reconnect_timeout_s": "1000000000",
     # It would print a native stack trace on SIGTERM.
     "RAY_DISABLE_FAILURE_SIGNAL_HANDLER": "1",
 }

@@ -73,8 +73,7 @@ class LiveSession:
 
     @property
     def busy(self) -> bool:
-        running = self.state.status == "running"
-        return bool(running or self.stepping or self._asked or self.state.dispatches)
+        return bool(self.stepping or self._asked) or _has_work(self.state)
 
     def wake(self) -> None:
         self._woken.set()
@@ -164,14 +163,15 @@ class LiveSession:
         keys = [ev.request_key(asked.request.id) for asked in batch]
         earlier = dict(zip(keys, await self._find_all(keys), strict=True))
         reports, self._reports = self._reports, []
-        world = World(self._agent, now_ms(), new_id, self._links.workers(self._agent))
+        workers = self._links.workers(self._agent)
+        # The workers come into it only at the end. So a dead one's last reports still count, and
+        # nothing is dispatched that a command of the same batch stops.
+        world = World(self._agent, now_ms(), new_id, workers=None)
 
         state = self.state
         records: list[Record] = []
-        news: list[Report | None] = [*reports] or [None]
-        for unheard, report in zip(reversed(range(len(news))), news, strict=True):
-            # A worker's last words may hold a result, so its death is noticed only after them.
-            decision = decide(state, report, world._replace(workers=None) if unheard else world)
+        for report in reports:
+            decision = decide(state, report, world)
             state = decision.state
             records += [entry.encode() for entry in decision.entries]
         answers: list[Receipt | PerdureError | None] = []
@@ -188,8 +188,9 @@ class LiveSession:
             except (InputError, StateError, DamagedLogError) as error:
                 answers.append(error)
 
-        if records:
-            await self._commit(state, records, world.now)
+        decision = decide(state, None, world._replace(workers=workers))
+        if records := records + [entry.encode() for entry in decision.entries]:
+            await self._commit(decision.state, records, world.now)
         del self._asked[: len(batch)]
         for asked, answer in zip(batch, answers, strict=True):
             _answer(asked, answer)
@@ -215,9 +216,7 @@ class LiveSession:
 
     async def _commit(self, state: SessionState, records: list[Record], now: int) -> None:
         due = state.seq - self._checkpointed >= CHECKPOINT_EVERY
-        summary = Summary(
-            state.status, state.title, state.user, now if state.status == "running" else None
-        )
+        summary = Summary(state.status, state.title, state.user, now if _has_work(state) else None)
         append = Append(
             self.fence, self.state.seq, records, summary, to_checkpoint(state) if due else None
         )
@@ -232,6 +231,11 @@ class LiveSession:
         self._recent += records
         self._committed.set()
         self._committed = asyncio.Event()
+
+
+def _has_work(state: SessionState) -> bool:
+    """A stopped turn has some too, while a tool that would not stop may yet report."""
+    return state.status == "running" or bool(state.dispatches)
 
 
 def _check_same(request: Request, first: Record) -> None:

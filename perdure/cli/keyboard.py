@@ -5,7 +5,6 @@ import contextlib
 import os
 import sys
 import termios
-import threading
 from collections.abc import Iterable, Iterator
 from concurrent.futures import Future
 
@@ -19,6 +18,7 @@ from prompt_toolkit.output.vt100 import Vt100_Output
 from perdure.cli.layout import PROMPT
 from perdure.cli.screen import Screen
 from perdure.cli.text import clean
+from perdure.eventstore.threads import in_daemon_thread
 
 READ_BYTES = 65536
 
@@ -37,10 +37,7 @@ class Keyboard:
     async def read(self, hint: str) -> str | None:
         """The next line, or None at the end. Cancelling this loses nothing."""
         if self._next is None:
-            self._next = Future()
-            self._next.set_running_or_notify_cancel()
-            # The event loop cannot watch a file, and would wait at exit for a thread of its own.
-            threading.Thread(target=self._read_line, args=[self._next], daemon=True).start()
+            self._next = in_daemon_thread(self._read_line)  # the event loop cannot watch a file
         line = await asyncio.wrap_future(self._next)
         self._next = None
         return line
@@ -57,13 +54,13 @@ class Keyboard:
     def attached(self) -> Iterator[None]:
         yield
 
-    def _read_line(self, result: Future[str | None]) -> None:
+    def _read_line(self) -> str | None:
         with contextlib.suppress(OSError):  # a closed stdin is an empty one
             while b"\n" not in self._unread and (data := os.read(_STDIN, READ_BYTES)):
                 self._unread += data
         line, newline, self._unread = self._unread.partition(b"\n")
         text = line.decode("utf-8-sig", errors="replace").removesuffix("\r")
-        result.set_result(text if line or newline else None)
+        return text if line or newline else None
 
 
 class Editor(Keyboard):

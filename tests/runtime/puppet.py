@@ -175,6 +175,15 @@ def fork(stage: str, gate: str):
         time.sleep(POLL_SECONDS)
 
 
+async def leave(stage: str):
+    """As a program's `main` does on bad arguments."""
+
+    async def main():
+        sys.exit(2)
+
+    await asyncio.create_task(main())
+
+
 def is_alive(pid):
     try:
         return is_running(psutil.Process(pid))
@@ -189,6 +198,7 @@ TOOLS = [
     ask,
     crash,
     spawn,
+    leave,
     fork,
     tool(fork, name="fork_alone", isolated=True),
     tool(charge, name="charge_alone", isolated=True),

@@ -116,6 +116,19 @@ def test_what_a_person_interrupted_stays_interrupted(chat, stage):
     assert types(chat) == before
 
 
+def test_the_late_result_of_an_interrupted_tool_survives_its_session_actor(chat, stage):
+    turn = chat.submit(stage.script([call("charge", gate="go")]))
+    stage.wait_for("charge")
+    chat.interrupt()
+    assert turn.wait().pending
+
+    kill("SessionActor")
+    stage.open("go")
+
+    wait_for_event(chat, "tool/result")
+    assert (cards(chat), chat.snapshot().pending) == ([("success", "charged")], ())
+
+
 def test_a_tool_that_always_kills_its_process_is_given_up_and_bystanders_go_on(
     runtime, chat, stage
 ):

@@ -91,6 +91,16 @@ def test_a_bad_call_is_explained_to_the_model_and_runs_nothing(chat, stage):
     assert stage.ledger("charge") == []
 
 
+def test_a_tool_whose_own_task_exits_is_an_error_and_harms_nobody(chat, stage):
+    turn = chat.submit(stage.script([call("leave"), call("transfer", gate="go")], [call("leave")]))
+    wait_for_event(chat, "tool/result")
+    stage.open("go")
+
+    assert turn.wait().text == "Done"
+    exited = ("error", "SystemExit: 2")
+    assert cards(chat)[:3] == [exited, ("success", "transferred"), exited]
+
+
 def test_the_iteration_limit_ends_with_a_summary(chat, stage):
     outcome = chat.call(stage.script(*[[call("lookup")]] * 20))
 

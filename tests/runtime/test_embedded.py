@@ -62,6 +62,60 @@ def test_no_process_outlives_a_driver_that_gets_a_signal(scripts, how):
     assert driver.communicate() == ("", "")
 
 
+def test_a_forked_child_does_not_keep_a_killed_drivers_ray_alive(scripts):
+    driver = scripts.start("""
+        import os, time
+        from perdure import Runtime
+
+        runtime = Runtime(store="chat.db")
+        if child := os.fork():
+            print(child)
+        time.sleep(600)
+    """)
+    child = psutil.Process(int(driver.stdout.readline()))
+    others = [process for process in tree(driver.pid) if process != child]
+
+    try:
+        driver.kill()
+        wait_until(lambda: not any(map(is_running, others)))
+    finally:
+        child.kill()
+
+
+def test_a_script_goes_on_after_ctrl_c_during_the_start_and_after_rays_death(scripts):
+    output = scripts.run("""
+        import signal, threading, psutil
+        from perdure import Agent, Runtime, UnavailableError
+        from perdure.models import DemoModel
+        from tests.support import wait_until
+
+        me = psutil.Process()
+
+        def press_ctrl_c():
+            wait_until(me.children)
+            signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+
+        try:
+            threading.Thread(target=press_ctrl_c).start()
+            Runtime(store="chat.db")
+        except KeyboardInterrupt:
+            print(me.children())
+
+        with Runtime([Agent("a", model=DemoModel(speed=0.001))], store="chat.db") as runtime:
+            turn = runtime.session("a", "s").submit("hi", request_id="r")
+            next(each for each in me.children(recursive=True) if each.name() == "raylet").kill()
+            try:
+                turn.wait()
+            except UnavailableError as error:
+                print(str(error).split(".")[0])
+
+        with Runtime([Agent("a", model="demo")], store="chat.db") as runtime:
+            print(runtime.session("a", "s").call("hi", request_id="r").status)
+    """)
+
+    assert output == "[]\nThe embedded Ray has died\ncompleted\n"
+
+
 def test_what_tools_print_is_shown_and_what_ray_prints_as_it_ends_them_is_not(capsys):
     show = OutputFilter()
     abort = "terminate called after throwing an instance of 'std::bad_optional_access'"

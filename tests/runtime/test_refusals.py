@@ -49,6 +49,7 @@ class LoadsNowhere:
         (PUPPET, {}, "takes a list of agents"),
         ([PUPPET, PUPPET], {}, "2 agents are named 'puppet'"),
         ([PUPPET], {"placement": "alone"}, "'pooled' or 'dedicated'"),
+        ([PUPPET], {"store": None}, "store is a file's path"),
         ([PUPPET], {"pool_size": 0}, "pool_size"),
         ([PUPPET], {"idle_seconds": float("nan")}, "idle_seconds"),
         ([PUPPET], {"grace_seconds": -1}, "grace_seconds"),
@@ -57,7 +58,7 @@ class LoadsNowhere:
 def test_a_runtime_that_cannot_work_is_refused_before_it_makes_a_store(
     store, agents, settings, words
 ):
-    refusal(ConfigurationError, words, lambda: Runtime(agents, store=store, **settings))
+    refusal(ConfigurationError, words, lambda: Runtime(agents, **{"store": store, **settings}))
     assert not store.exists()
 
 
@@ -80,6 +81,7 @@ def test_an_agent_that_does_not_load_in_its_actor_is_refused(shared_ray, store):
 
 def test_an_unknown_agent_or_a_bad_id_is_refused(runtime):
     refusal(InputError, r"no agent named 'x' .*it has: puppet", lambda: runtime.session("x", "s"))
+    refusal(InputError, "last entry of the page", lambda: runtime.sessions(after="1"))
     for id in ("", " ", "x" * 513, "a\0b", 7, None):
         refusal(InputError, "session id", lambda id=id: runtime.session(PUPPET, id))
 

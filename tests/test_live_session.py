@@ -1,0 +1,88 @@
+"""What one commit makes of reports and commands that arrive together. The test plays the worker."""
+
+import asyncio
+
+import pytest
+
+from perdure.actors.effects import (
+    Greeting,
+    Progressed,
+    Replied,
+    Report,
+    Requested,
+    Returned,
+    Workers,
+)
+from perdure.actors.errors import MovedError
+from perdure.actors.session.commands import Cancel, Request, Say
+from perdure.actors.session.live import LiveSession
+from perdure.eventstore.opening import open_store
+from perdure.eventstore.store import Fence, SessionKey
+from perdure.projections.messages import ToolUse
+from perdure.projections.state import SessionState
+
+CHARGE = Replied("", (Requested(ToolUse(id="c", name="charge"), idempotent=False),))
+
+
+class Links:
+    def __init__(self):
+        self.alive = Workers(frozenset({"w"}), Greeting("w", 10))
+        self.orders = asyncio.Queue()
+
+    def workers(self, agent):
+        return self.alive
+
+    def caller(self, worker):
+        return self
+
+    def tell(self, method, order):
+        pass
+
+    def ask(self, method, order):
+        self.orders.put_nowait((order, reports := asyncio.get_running_loop().create_future()))
+        return reports
+
+    async def report(self, *news):
+        order, reports = await self.orders.get()
+        reports.set_result([Report(order.effects[0].dispatch.seq, each) for each in news])
+
+
+@pytest.fixture
+async def turn():
+    """A session whose first model call is under way."""
+    store, links = await open_store("memory://"), Links()
+    generation = await store.claim("test")
+    log = await store.activate(SessionKey("a", "s"), generation)
+    fence = Fence(log.id, log.epoch, generation)
+    session = LiveSession(store, links, log, fence, (SessionState(), 0), lambda: None)
+    await session.command(Request("1", Say("submit", "hi")))
+
+    async def types():
+        return [record.type for record in await store.read(log.id)]
+
+    yield session, links, types
+    session.close(MovedError())
+    await store.close()
+
+
+async def test_a_call_is_not_dispatched_if_a_cancel_came_with_the_reply(turn):
+    session, links, types = turn
+
+    await links.report(CHARGE)
+    await session.command(Request("2", Cancel()))
+
+    logged = await types()
+    assert "tool/requested" in logged
+    assert "tool/dispatch" not in logged
+    assert logged[-1] == "turn/cancelled"
+
+
+async def test_a_result_counts_though_its_worker_is_known_to_have_died_since(turn):
+    session, links, types = turn
+    await links.report(CHARGE)
+
+    await links.report(Progressed(0, ("nearly",)), Returned("success", "charged"))
+    links.alive = Workers(frozenset(), None)
+    await session.watch(session.state.seq, None)
+
+    assert (await types())[-2:] == ["tool/chunk", "tool/result"]
