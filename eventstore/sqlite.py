@@ -48,7 +48,7 @@ class SqliteStore(SqlStore):
         event.listen(self._engine.sync_engine, "connect", _configure)
 
     async def open(self, *, create: bool) -> None:
-        """Check and migrate the file. With `create`, also make it, and prove it writable."""
+        """Check and migrate the file. With `create`, also make it, or refuse a read-only one."""
         with self._explained("open"):
             if self.path.is_dir():
                 raise StoreError(f"{self.path} is a folder. Name a file, such as one inside it.")

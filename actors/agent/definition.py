@@ -63,11 +63,15 @@ def _unfinished_modules_by_value() -> Iterator[None]:
 
     By name, pickle would wait for that import to end, and the actor would open a runtime too.
     """
+    registered = cloudpickle.list_registry_pickle_by_value()
     with contextlib.ExitStack() as restore:
         for name, module in sys.modules.copy().items():
             spec: Any = inspect.getattr_static(module, "__spec__", None)  # wakes no lazy module
-            registered = name in cloudpickle.list_registry_pickle_by_value()
-            if getattr(spec, "_initializing", False) and spec.name == name and not registered:
+            if (
+                getattr(spec, "_initializing", False)
+                and spec.name == name
+                and name not in registered
+            ):
                 cloudpickle.register_pickle_by_value(module)
                 restore.callback(cloudpickle.unregister_pickle_by_value, module)
         yield

@@ -5,6 +5,7 @@ import pytest
 
 from perdure import Agent, Runtime, StoreOwnedError
 from perdure.testing import FunctionModel
+from tests.cli.terminal import perdure
 from tests.runtime.observe import actors, cards, types, wait_for_event
 from tests.runtime.puppet import PUPPET, call, gate
 from tests.support import is_running, tree, wait_until
@@ -79,6 +80,15 @@ def test_promise_3_a_replaced_runtime_can_neither_append_nor_start_work(
         assert types(chat) == finished
         assert cards(chat) == [("success", "charged"), ("completed", "Done")]
         assert len(stage.ledger("charge")) == 1
+
+
+def test_the_chat_can_take_a_store_over(shared_ray, store):
+    with Runtime([PUPPET], store=store, pool_size=1) as runtime:
+        done = perdure("chat", "--store", store.name, "--take-over", cwd=store.parent, input="hi")
+
+        assert (done.returncode, done.stderr) == (0, "")
+        with pytest.raises(StoreOwnedError, match="taken over"):
+            runtime.session(PUPPET, "s").call("hi")
 
 
 def test_a_newer_definition_takes_new_work_while_the_old_one_finishes_its_tool(
