@@ -1,0 +1,86 @@
+import { excerpt, h, setText } from "../dom.js";
+import { say } from "../i18n.js";
+import { icon } from "../icons.js";
+import { prettyJson } from "../json.js";
+import { copyButton } from "./copy.js";
+import { LongText } from "./long-text.js";
+
+const PREVIEW_CHARS = 160;
+const SHOWN_NOTES = 100;
+const ICONS = {
+  generating_arguments: "spinner",
+  requested: "clock",
+  running: "spinner",
+  suspended: "question",
+  interrupted: "pause",
+  unknown: "alert",
+  success: "check",
+  error: "close",
+  cancelled: "stop",
+  denied: "stop",
+};
+
+export const argumentsOf = (call) => call.content ?? prettyJson(call.input);
+
+function resultOf(item) {
+  const result = item.content.findLast((block) => block.type === "tool_result");
+  return result?.output.map((block) => block.text).join("");
+}
+
+/** Closed, it shows the arguments and the latest news in two lines. Only the reader opens it. */
+export class ToolCard {
+  #item;
+  #mark = h("span.mark");
+  #name = h("span.name");
+  #preview = h("span.preview");
+  #state = h("span.state");
+  #news = h("span.news");
+  #parts = null;
+  #details = h(
+    "details.card",
+    { ontoggle: () => this.#showParts() },
+    h("summary", {}, this.#mark, this.#name, this.#preview, this.#state, icon("right"), this.#news),
+  );
+  element = h("article.item.tool", {}, this.#details);
+
+  show(item) {
+    if (item.status !== this.#item?.status) {
+      this.#mark.replaceChildren(icon(ICONS[item.status] ?? "clock"));
+      say(this.#state, `tool.${item.status}`);
+    }
+    this.#item = item;
+    const [call] = item.content;
+    setText(this.#name, call.name);
+    setText(this.#preview, excerpt(call.content ?? JSON.stringify(call.input), PREVIEW_CHARS));
+    setText(this.#news, excerpt(resultOf(item) ?? item.progress.at(-1) ?? "", PREVIEW_CHARS));
+    this.#showParts();
+  }
+
+  #showParts() {
+    if (!this.#details.open) return;
+    const texts = {
+      arguments: argumentsOf(this.#item.content[0]),
+      progress: this.#item.progress.slice(-SHOWN_NOTES).join("\n"),
+      result: resultOf(this.#item) ?? "",
+    };
+    this.#parts ??= Object.keys(texts).map((name) => this.#addPart(name));
+    for (const part of this.#parts) {
+      part.text = texts[part.name];
+      part.section.hidden = !part.text;
+      part.body.show(part.text);
+    }
+  }
+
+  #addPart(name) {
+    const part = { name, body: new LongText("pre") };
+    const head = h(
+      "header",
+      {},
+      h("span", { phrase: name }),
+      copyButton("copy", () => part.text),
+    );
+    part.section = h(`section.part.${name}`, {}, head, part.body.element);
+    this.#details.append(part.section);
+    return part;
+  }
+}

@@ -1,0 +1,75 @@
+// What the latest turn is doing, what can be done about it, and what waits behind it.
+import { $, excerpt, focusComposer, h, keyedList, oneAtATime } from "../dom.js";
+import { say } from "../i18n.js";
+import { icon } from "../icons.js";
+import { attempt } from "./notices.js";
+
+const QUEUED_CHARS = 200;
+const SHOWN_STATES = ["running", "suspended", "interrupted", "failed"];
+
+export class TurnBar {
+  #chat = null;
+  #showWaiting = keyedList(
+    $("waiting"),
+    (input) => input.id,
+    (input) => this.#waitingRow(input),
+  );
+
+  constructor() {
+    const commands = {
+      pause: (turn) => ["/interrupt", { run_id: turn.runId }],
+      resume: (turn) => [`/turns/${encodeURIComponent(turn.turnId)}/resume`],
+      cancel: (turn) => ["/cancel", { turn_id: turn.turnId }],
+    };
+    for (const [id, command] of Object.entries(commands)) {
+      $(id).onclick = () => this.#send(...command(this.#chat.conversation.latestTurn));
+    }
+  }
+
+  show(chat) {
+    this.#chat = chat;
+    const { latestTurn: turn, pending, waiting, status = "idle" } = chat.conversation ?? {};
+    const focused = document.activeElement;
+    const stopping = status === "running" && turn.stopping;
+
+    $("turn").hidden = !SHOWN_STATES.includes(status);
+    $("turn").dataset.status = status;
+    if (!$("turn").hidden) say($("turn-state"), `turn.${stopping || status}`);
+    $("pause").hidden = status !== "running";
+    $("pause").ariaDisabled = Boolean(stopping);
+    $("resume").hidden = !["interrupted", "failed"].includes(status) || pending.size > 0;
+    say($("resume-text"), status === "failed" ? "tryAgain" : "resume");
+    $("cancel").hidden = status === "failed";
+
+    const inputs = [...(waiting?.values() ?? [])];
+    const parked = ["suspended", "interrupted"].includes(status);
+    $("queue").hidden = inputs.length === 0;
+    say($("queue-title"), parked ? "queue.parked" : "queue", { count: inputs.length });
+    this.#showWaiting(inputs);
+
+    if (focused?.matches("#turn *, .waiting *") && !focused.checkVisibility()) {
+      const successor =
+        focused.isConnected &&
+        $("turn").querySelector("#pause:not([hidden]), #resume:not([hidden])");
+      if (successor && !$("turn").hidden) successor.focus();
+      else focusComposer();
+    }
+  }
+
+  #send(path, body) {
+    const chat = this.#chat;
+    return attempt(chat, () => chat.command(path, body));
+  }
+
+  #waitingRow({ kind, turnId, text }) {
+    const onclick = oneAtATime(() => this.#send("/cancel", { turn_id: turnId }));
+    return h(
+      "li.waiting",
+      { "data-kind": kind },
+      h("span.tag", { phrase: `input.${kind}` }),
+      h("span.text", {}, excerpt(text, QUEUED_CHARS)),
+      kind === "submit" &&
+        h("button.icon-button.small", { label: "unqueue", onclick }, icon("close")),
+    );
+  }
+}
