@@ -50,6 +50,11 @@ class Driver:
     async def erase(self, key: SessionKey, log_id: str) -> None:
         await self.router.to_supervisor(lambda to: to.ask(Supervisor.erase, key, log_id))
 
+    async def check(self) -> None:
+        """Returns once turns can run. Raises if they no longer can."""
+        await self._check_owner()
+        await self.router.to_supervisor(lambda to: to.ask(Supervisor.agents))
+
     async def leave(self) -> None:
         """The last driver out of a runtime that is not detached lets tools finish and ends it."""
         try:

@@ -44,6 +44,7 @@ class Streamed(NamedTuple):
 class Requested(NamedTuple):
     call: ToolUse
     idempotent: bool
+    needs_approval: bool = False
 
 
 class Replied(NamedTuple):

@@ -11,6 +11,10 @@ class InputError(PerdureError, ValueError):
     """A command's arguments are wrong. Nothing was stored."""
 
 
+class AccessError(InputError):
+    """The session is not this user's. Nothing was stored or read."""
+
+
 class StateError(PerdureError):
     """The command does not fit what the session is doing now. Nothing was stored."""
 
@@ -33,6 +37,15 @@ class NotReadyError(MovedError):
     """The session's actor has not started. Unlike a move, this counts towards an outage."""
 
     reached = False
+
+
+def check_user(user: str | None, owner: str | None) -> None:
+    """A caller that names no user is trusted with every session."""
+    if user is not None and user != owner:
+        raise AccessError(
+            f"This session was not created for user {user!r}, and a session's user never "
+            "changes. Use another session id."
+        )
 
 
 def closed_error() -> UnavailableError:

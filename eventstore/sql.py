@@ -221,11 +221,18 @@ class SqlStore(EventStore):
         return Checkpoint(*rows[0][1:]) if rows else None
 
     async def sessions(
-        self, *, agent: str | None = None, after: SessionKey | None = None, limit: int = 100
+        self,
+        *,
+        agent: str | None = None,
+        user: str | None = None,
+        after: SessionKey | None = None,
+        limit: int = 100,
     ) -> list[LogInfo]:
         query = select(logs).where(logs.c.head > 0)
         if agent is not None:
             query = query.where(logs.c.agent == agent)
+        if user is not None:
+            query = query.where(logs.c.user_id == user)
         if after is not None and after.agent == agent:
             query = query.where(logs.c.session_id > after.id)
         elif after is not None:

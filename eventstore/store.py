@@ -114,7 +114,12 @@ class EventStore(ABC):
 
     @abstractmethod
     async def sessions(
-        self, *, agent: str | None = None, after: SessionKey | None = None, limit: int = 100
+        self,
+        *,
+        agent: str | None = None,
+        user: str | None = None,
+        after: SessionKey | None = None,
+        limit: int = 100,
     ) -> list[LogInfo]:
         """A page of the logs that hold events, ordered by key."""
 

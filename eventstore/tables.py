@@ -50,6 +50,13 @@ logs = Table(
     Column("user_id", Text),
     Column("wake_at", BigInteger),
     Index("perdure_logs_by_key", "agent", "session_id", unique=True),
+    Index(
+        "perdure_logs_by_user",
+        "user_id",
+        "agent",
+        "session_id",
+        sqlite_where=text("user_id IS NOT NULL"),
+    ),
     Index("perdure_logs_by_wake_at", "wake_at", sqlite_where=text("wake_at IS NOT NULL")),
 )
 

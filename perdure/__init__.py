@@ -4,7 +4,14 @@ from perdure.actors.agent.agent import Agent
 from perdure.actors.agent.model import Model, ModelRequest, ToolCallChunk, ToolSchema
 from perdure.actors.agent.signature import ToolContext
 from perdure.actors.agent.tools import Suspend, Tool, tool
-from perdure.actors.errors import ConfigurationError, InputError, StateError, UnavailableError
+from perdure.actors.errors import (
+    AccessError,
+    ConfigurationError,
+    InputError,
+    StateError,
+    UnavailableError,
+)
+from perdure.approvals import Approve, Deny
 from perdure.blocking import Runtime, Session, Turn
 from perdure.events import Event
 from perdure.eventstore.errors import PerdureError, StoreError, StoreOwnedError
@@ -12,18 +19,21 @@ from perdure.projections.events import Pending
 from perdure.projections.items import Item
 from perdure.projections.messages import Message, Text, ToolResult, ToolUse, Usage
 from perdure.projections.snapshot import Snapshot
-from perdure.projections.turns import Outcome, TurnState
+from perdure.projections.turns import Outcome, TurnState, Waiting
 from perdure.reading import SessionInfo
 from perdure.runtime import AsyncRuntime
 from perdure.session import AsyncSession
 from perdure.turn import AsyncTurn, TurnFailedError, TurnTimeoutError
 
 __all__ = [
+    "AccessError",
     "Agent",
+    "Approve",
     "AsyncRuntime",
     "AsyncSession",
     "AsyncTurn",
     "ConfigurationError",
+    "Deny",
     "Event",
     "InputError",
     "Item",
@@ -54,5 +64,6 @@ __all__ = [
     "TurnTimeoutError",
     "UnavailableError",
     "Usage",
+    "Waiting",
     "tool",
 ]

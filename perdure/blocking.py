@@ -144,16 +144,16 @@ class Session:
         """Ask the running turn to pause, if it is still in `run_id`. False if none is running."""
         return self._loop.run(self._session.interrupt(run_id=run_id))
 
-    def resume(self) -> Turn:
-        """Continue the latest turn after an interrupt or a failure."""
-        return self._turn(self._session.resume())
+    def resume(self, *, turn_id: str | None = None) -> Turn:
+        """Continue the latest turn after an interrupt or a failure, if it is still `turn_id`."""
+        return self._turn(self._session.resume(turn_id=turn_id))
 
-    def cancel(self) -> bool:
-        """End the open turn for good, so that the queue moves on. False if none is open."""
-        return self._loop.run(self._session.cancel())
+    def cancel(self, *, turn_id: str | None = None) -> bool:
+        """End the open turn, or `turn_id` even if queued, for good. False if there is none."""
+        return self._loop.run(self._session.cancel(turn_id=turn_id))
 
     def respond(self, request_id: str, answer: object) -> Turn:
-        """Answer a pending request. Anything but a string reaches the model as JSON."""
+        """Answer a question, or an approval with True, False, `Approve(...)` or `Deny(...)`."""
         return self._turn(self._session.respond(request_id, answer))
 
     def reconcile(
@@ -242,7 +242,7 @@ class Runtime:
             self._loop.stop()
 
     def session(self, agent: Agent | str, id: str, *, user: str | None = None) -> Session:
-        """A handle on a conversation. Its first message creates it, for `user` if one is given."""
+        """A handle on a conversation. With `user`, it creates and reaches only that user's."""
         return Session(self._loop, self._runtime.session(agent, id, user=user))
 
     def call(self, agent: Agent | str, message: str, *, timeout: float | None = None) -> Outcome:
@@ -253,11 +253,12 @@ class Runtime:
         self,
         agent: Agent | str | None = None,
         *,
+        user: str | None = None,
         after: SessionInfo | None = None,
         limit: int = 100,
     ) -> list[SessionInfo]:
         """A page of stored sessions, ordered by agent and id. `after` is the last of a page."""
-        return self._loop.run(self._runtime.sessions(agent, after=after, limit=limit))
+        return self._loop.run(self._runtime.sessions(agent, user=user, after=after, limit=limit))
 
     def __enter__(self) -> Self:
         return self

@@ -3,12 +3,19 @@
 import re
 from collections.abc import AsyncIterator
 
-from perdure.actors.errors import InputError
+from perdure.actors.errors import InputError, check_user
 from perdure.checks import checked_count
 from perdure.events import Event
 from perdure.eventstore.events import Data
 from perdure.eventstore.store import EventStore, LogInfo, SessionKey
-from perdure.projections.snapshot import MAX_ITEMS, Snapshot, read_snapshot
+from perdure.projections.replay import replay
+from perdure.projections.snapshot import (
+    DEFAULT_ITEMS,
+    MAX_ITEMS,
+    Snapshot,
+    empty_snapshot,
+    snapshot_of,
+)
 
 MAX_SESSIONS = 5000
 
@@ -25,13 +32,27 @@ class SessionInfo(Data):
     """Milliseconds since the epoch."""
 
 
+async def describe(store: EventStore, key: SessionKey, user: str | None) -> LogInfo | None:
+    """The session's log, if it has events. Read by its id: the key may pass to another user."""
+    log = await store.describe(key)
+    if log is None or log.head == 0:
+        return None
+    check_user(user, log.summary.user)
+    return log
+
+
 async def list_sessions(
-    store: EventStore, agent: str | None, after: SessionInfo | None, limit: int
+    store: EventStore,
+    agent: str | None,
+    after: SessionInfo | SessionKey | None,
+    limit: int,
+    user: str | None = None,
 ) -> list[SessionInfo]:
-    if not isinstance(after, SessionInfo | None):
+    if not isinstance(after, SessionInfo | SessionKey | None):
         raise InputError(f"after is the last entry of the page before; got {after!r:.60}.")
     logs = await store.sessions(
         agent=agent,
+        user=user,
         after=SessionKey(after.agent, after.id) if after else None,
         limit=checked_count(limit, "limit", 1, MAX_SESSIONS),
     )
@@ -49,11 +70,20 @@ async def list_sessions(
     ]
 
 
-async def snapshot(store: EventStore, key: SessionKey, limit: int, before: int | None) -> Snapshot:
+async def snapshot(
+    store: EventStore,
+    key: SessionKey,
+    limit: int = DEFAULT_ITEMS,
+    before: int | None = None,
+    user: str | None = None,
+) -> Snapshot:
     checked_count(limit, "limit", 1, MAX_ITEMS)
     if before is not None:
         checked_count(before, "before", 1)
-    return await read_snapshot(store, key, limit, before)
+    if (log := await describe(store, key, user)) is None:
+        return empty_snapshot(key)
+    state, _ = await replay(store, log.id, log.head)
+    return await snapshot_of(store, log, state, limit, before)
 
 
 def position(key: SessionKey, log: LogInfo | None, after: int | str) -> int:

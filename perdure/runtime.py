@@ -99,7 +99,7 @@ class AsyncRuntime:
         await self._exits.aclose()
 
     def session(self, agent: Agent | str, id: str, *, user: str | None = None) -> AsyncSession:
-        """A handle on a conversation. Its first message creates it, for `user` if one is given."""
+        """A handle on a conversation. With `user`, it creates and reaches only that user's."""
         name = agent.name if isinstance(agent, Agent) else agent
         if name not in self._driver.agents:
             known = ", ".join(self._driver.agents) or "none"
@@ -126,12 +126,14 @@ class AsyncRuntime:
         self,
         agent: Agent | str | None = None,
         *,
+        user: str | None = None,
         after: SessionInfo | None = None,
         limit: int = 100,
     ) -> list[SessionInfo]:
         """A page of stored sessions, ordered by agent and id. `after` is the last of a page."""
         name = agent.name if isinstance(agent, Agent) else agent
-        return await reading.list_sessions(self._driver.store, name, after, limit)
+        user = None if user is None else checked_id(user, "user")
+        return await reading.list_sessions(self._driver.store, name, after, limit, user)
 
     async def __aenter__(self) -> Self:
         await self.start()

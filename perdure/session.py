@@ -1,14 +1,14 @@
 """A handle on one conversation."""
 
 import asyncio
-import contextlib
 from collections.abc import AsyncGenerator, Generator
 from typing import TYPE_CHECKING, Any, Self
 
-from perdure import reading
+from perdure import following, reading
 from perdure.actors.errors import InputError, StateError, StillStoppingError
 from perdure.actors.session import commands as cmd
 from perdure.actors.session.host import SessionHost
+from perdure.approvals import Approve, Deny, checked_verdict
 from perdure.checks import checked_id, checked_result, checked_text, checked_timeout
 from perdure.events import Event
 from perdure.eventstore.events import new_id
@@ -18,15 +18,12 @@ from perdure.projections.messages import InputKind
 from perdure.projections.replay import replay
 from perdure.projections.snapshot import DEFAULT_ITEMS, Snapshot
 from perdure.projections.turns import Outcome
-from perdure.turn import AsyncTurn, send, timed_out, unless_failed, unseen_events
+from perdure.turn import AsyncTurn, send, timed_out, unless_failed
 
 if TYPE_CHECKING:
     from perdure.actors.driver import Driver
 
 UNSET: Any = object()  # None is a result like any other
-
-# A follower also looks in the store this often, in case it missed a short activation.
-FOLLOW_RECHECK_SECONDS = 5
 
 
 class AsyncSession:
@@ -93,22 +90,32 @@ class AsyncSession:
         run_id = None if run_id is None else checked_id(run_id, "run id")
         return await self._send(cmd.Interrupt(run_id)) is not None
 
-    async def resume(self) -> AsyncTurn:
-        """Continue the latest turn after an interrupt or a failure."""
+    async def resume(self, *, turn_id: str | None = None) -> AsyncTurn:
+        """Continue the latest turn after an interrupt or a failure, if it is still `turn_id`."""
+        turn_id = None if turn_id is None else checked_id(turn_id, "turn id")
         while True:
             try:
-                return await self._turn(cmd.Resume())
+                return await self._turn(cmd.Resume(turn_id))
             except StillStoppingError as stopping:
                 await self._wait_until_stopped(stopping.args[0])
 
-    async def cancel(self) -> bool:
-        """End the open turn for good, so that the queue moves on. False if none is open."""
-        return await self._send(cmd.Cancel()) is not None
+    async def cancel(self, *, turn_id: str | None = None) -> bool:
+        """End the open turn, or `turn_id` even if queued, for good. False if there is none."""
+        turn_id = None if turn_id is None else checked_id(turn_id, "turn id")
+        return await self._send(cmd.Cancel(turn_id)) is not None
 
     async def respond(self, request_id: str, answer: object) -> AsyncTurn:
-        """Answer a pending request. Anything but a string reaches the model as JSON."""
+        """Answer a pending request.
+
+        A question's answer reaches the model as JSON unless it is a string. An approval takes
+        True, False, `Approve(...)` or `Deny(...)`.
+        """
+        request_id = checked_id(request_id, "request id")
+        if isinstance(answer, Approve | Deny):
+            return await self._turn(cmd.Respond(request_id, None, checked_verdict(answer)))
         text = checked_text(checked_result(answer, "answer"), "answer")
-        return await self._turn(cmd.Respond(checked_id(request_id, "request id"), text))
+        verdict = cmd.Verdict(answer) if isinstance(answer, bool) else None
+        return await self._turn(cmd.Respond(request_id, text, verdict))
 
     async def reconcile(
         self,
@@ -142,27 +149,21 @@ class AsyncSession:
 
     async def snapshot(self, *, limit: int = DEFAULT_ITEMS, before: int | None = None) -> Snapshot:
         """The latest `limit` items, or those before `before`, and the state, as of one event."""
-        return await reading.snapshot(self._store, self._key, limit, before)
+        return await reading.snapshot(self._store, self._key, limit, before, self._user)
 
     async def events(
         self, after: int | str = 0, *, follow: bool = False
     ) -> AsyncGenerator[Event, None]:
         """The log after a seq or a cursor. With `follow`, go on until the session is deleted."""
-        log = await self._store.describe(self._key)
+        log = await self._describe()
         seq = reading.position(self._key, log, after)
-        update = log and cmd.Update(log.id, log.head, (), None)
-        log_id = None
-        while True:
-            if log_id and (update is None or update.log_id != log_id):
-                return
-            if update and update.head:
-                log_id = update.log_id
-                async for event in unseen_events(self._driver, update, seq):
-                    yield event
-                seq = max(seq, update.head)
-            if not follow:
-                return
-            update = await self._next_update(seq)
+        if follow:
+            log = log or await following.wait_for_log(self._driver, self._key, self._user)
+            async for record in following.follow(self._driver, log, seq):
+                yield Event._of(log.id, record)
+        elif log:
+            async for event in reading.stored_events(self._store, log.id, seq, log.head):
+                yield event
 
     async def fork(self, new_id: str, *, at: str | None = None) -> "AsyncSession":
         """Copy the history through the turn `at` into a new session.
@@ -170,7 +171,7 @@ class AsyncSession:
         Without `at`, all that is finished is copied. Forking again to the same effect does nothing.
         """
         key = SessionKey(self.agent, checked_id(new_id, "session id"))
-        log = await self._store.describe(self._key)
+        log = await self._describe()
         if log is None or not (through := await self._fork_point(log, at)):
             raise StateError("This session has no finished turn to fork from.")
         fork = cmd.Fork(self._key, log.id, through)
@@ -179,12 +180,15 @@ class AsyncSession:
 
     async def delete(self) -> None:
         """Stop the session's work and erase its log. The id can then be used afresh."""
-        if log := await self._store.describe(self._key):
+        if log := await self._describe():
             await self._driver.erase(self._key, log.id)
 
     @property
     def _store(self) -> EventStore:
         return self._driver.store
+
+    async def _describe(self) -> LogInfo | None:
+        return await reading.describe(self._store, self._key, self._user)
 
     def _saying(self, kind: InputKind, message: str | None, request_id: str | None) -> cmd.Request:
         text = None if message is None and kind == "submit" else checked_text(message, "message")
@@ -203,13 +207,6 @@ class AsyncSession:
         await self._driver.router.to_session(
             self._key, lambda host: host.ask(SessionHost.watch, self._key, None, turn_id)
         )
-
-    async def _next_update(self, after: int) -> cmd.Update | None:
-        with contextlib.suppress(TimeoutError, StateError):
-            async with asyncio.timeout(FOLLOW_RECHECK_SECONDS):
-                return await self._driver.router.observe(self._key, after)
-        log = await self._store.describe(self._key)
-        return log and cmd.Update(log.id, log.head, (), None)
 
     async def _fork_point(self, log: LogInfo, at: str | None) -> int:
         if at is None:

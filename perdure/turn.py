@@ -1,7 +1,7 @@
 """A handle on one turn."""
 
 import asyncio
-from collections.abc import AsyncGenerator, AsyncIterator
+from collections.abc import AsyncGenerator
 from typing import TYPE_CHECKING
 
 from perdure.actors.session.commands import Cancel, Command, Receipt, Request, Update
@@ -11,8 +11,8 @@ from perdure.events import Event
 from perdure.eventstore.errors import PerdureError
 from perdure.eventstore.events import new_id
 from perdure.eventstore.store import SessionKey
+from perdure.following import unseen_records
 from perdure.projections.turns import Outcome
-from perdure.reading import stored_events
 
 if TYPE_CHECKING:
     from perdure.actors.driver import Driver
@@ -63,9 +63,9 @@ class AsyncTurn:
         after = self._receipt.seq - 1
         while True:
             update = await self._watch(after)
-            async for event in unseen_events(self._driver, update, after):
-                if event.turn_id == self.id:
-                    yield event
+            async for record in unseen_records(self._driver, update, after):
+                if record.turn_id == self.id:
+                    yield Event._of(update.log_id, record)
             if update.outcome:
                 return
             after = update.head
@@ -94,15 +94,6 @@ async def send(
     return await driver.router.to_session(
         key, lambda host: host.ask(SessionHost.command, key, request)
     )
-
-
-async def unseen_events(driver: "Driver", update: Update, after: int) -> AsyncIterator[Event]:
-    """A reader that keeps up is sent its events. One that is behind reads them from the store."""
-    for record in update.records:
-        yield Event._of(update.log_id, record)
-    if not update.records:
-        async for event in stored_events(driver.store, update.log_id, after, update.head):
-            yield event
 
 
 def unless_failed(outcome: Outcome) -> Outcome:

@@ -10,7 +10,7 @@ TurnStatus = Literal[
 ]
 Purpose = Literal["REASONING", "SUMMARY"]
 StopIntent = Literal["interrupt", "cancel"]
-RequestKind = Literal["external_execution", "unknown_outcome"]
+RequestKind = Literal["external_execution", "confirmation", "unknown_outcome"]
 
 CutOffCause = Literal[
     "stopped",  # a person stopped the turn, and the tool has ended
@@ -165,6 +165,17 @@ class ToolRequested(Payload):
     idempotent: bool
 
 
+class ToolDecided(Payload):
+    """A person's verdict on a call that needs approval."""
+
+    type = "tool/decision"
+    tool_call_id: str
+    approved: bool
+    reason: str | None = None
+    arguments: dict[str, Any] | None = None
+    """These replace the model's."""
+
+
 class ToolDispatched(Payload):
     """From here on the tool may have run."""
 
@@ -200,7 +211,7 @@ class Pending(Data):
 
     request_id: str
     kind: RequestKind
-    """`external_execution` takes `respond`; `unknown_outcome` takes `reconcile`."""
+    """`unknown_outcome` takes `reconcile`, and the others take `respond`."""
     call: ToolUse
     reason: str
 
@@ -252,6 +263,7 @@ PAYLOADS: tuple[type[Payload], ...] = (
     ModelEnded,
     ModelRetried,
     ToolRequested,
+    ToolDecided,
     ToolDispatched,
     ToolChunk,
     ToolCutOff,

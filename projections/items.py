@@ -6,7 +6,7 @@ from typing import Literal
 
 from perdure.eventstore.events import Entry
 from perdure.projections import events as ev
-from perdure.projections.messages import Block, Content, Role, Text, ToolUse
+from perdure.projections.messages import INPUT_KIND, Block, Content, InputKind, Role, Text, ToolUse
 
 ItemStatus = Literal[
     "generating",
@@ -18,6 +18,7 @@ ItemStatus = Literal[
     "unknown",
     "success",
     "error",
+    "denied",
     "cancelled",
     "interrupted",
 ]
@@ -38,6 +39,8 @@ class Item(Content):
     """The event that opened it. Items are ordered by this."""
     status: ItemStatus
     progress: tuple[str, ...] = ()
+    input_kind: InputKind | None = None
+    """Marks a message that was steered or injected."""
 
 
 @dataclass
@@ -56,14 +59,20 @@ class Items:
     def __init__(self, entries: Iterable[Entry] = ()) -> None:
         self._drafts: dict[str, _Draft] = {}
         self._streaming: set[str] = set()
+        self._touched: list[str] = []
         for entry in entries:
             self.apply(entry)
 
     def all(self) -> list[Item]:
         return [self[id] for id in self._drafts]
 
+    def __contains__(self, id: str) -> bool:
+        return id in self._drafts
+
     def __getitem__(self, id: str) -> Item:
         draft = self._drafts[id]
+        first = draft.opened.payload
+        metadata = first.message.metadata if isinstance(first, ev.UserMessage) else {}
         return Item(
             id=id,
             kind="tool" if draft.role == "tool" else "message",
@@ -74,9 +83,16 @@ class Items:
             status=draft.status,
             content=tuple(draft.blocks) or (_join(draft.fragments),),
             progress=tuple(draft.progress),
+            input_kind=metadata.get(INPUT_KIND),
         )
 
-    def apply(self, entry: Entry) -> None:
+    def apply(self, entry: Entry) -> list[str]:
+        """Returns the ids of the items that the event added, changed or removed."""
+        self._touched = []
+        self._fold(entry)
+        return self._touched
+
+    def _fold(self, entry: Entry) -> None:
         match entry.payload:
             case ev.UserMessage(message=message):
                 self._put(f"message:{message.id}", entry, "user", "completed", message.content)
@@ -95,18 +111,22 @@ class Items:
                     text = [Text(text=message.text)]
                     self._put(f"model:{message.id}", entry, "assistant", "completed", text)
             case ev.ModelEnded():
-                while self._streaming:
-                    self._drafts[self._streaming.pop()].status = "interrupted"
+                for id in self._end_streaming():
+                    self._drafts[id].status = "interrupted"
             case ev.ModelRetried():
-                while self._streaming:
-                    del self._drafts[self._streaming.pop()]
+                for id in self._end_streaming():
+                    del self._drafts[id]
             case ev.ToolRequested(call=call):
                 self._put(_tool_id(entry, call.id), entry, "tool", "requested", [call])
+            case ev.ToolDecided(tool_call_id=call_id, approved=True, arguments=arguments):
+                draft = self._set(entry, call_id, "requested")
+                if arguments is not None:
+                    draft.blocks[0] = draft.blocks[0].model_copy(update={"input": arguments})
             case ev.ToolDispatched(tool_call_id=call_id):
                 # The notes of an earlier attempt would read as steps done twice.
                 self._set(entry, call_id, "running").progress.clear()
             case ev.ToolChunk(tool_call_id=call_id, chunk=notes):
-                self._drafts[_tool_id(entry, call_id)].progress += notes
+                self._touch(_tool_id(entry, call_id)).progress += notes
             case ev.ToolCutOff(tool_call_id=call_id):
                 if self._drafts[_tool_id(entry, call_id)].status != "unknown":
                     self._set(entry, call_id, "interrupted")
@@ -121,14 +141,24 @@ class Items:
     def _put(
         self, id: str, entry: Entry, role: Role, status: ItemStatus, blocks: Iterable[Block] = ()
     ) -> _Draft:
-        draft = self._drafts.setdefault(id, _Draft(entry, role, status))
+        self._drafts.setdefault(id, _Draft(entry, role, status))
+        draft = self._touch(id)
         draft.status, draft.blocks = status, list(blocks)
         return draft
 
     def _set(self, entry: Entry, call_id: str, status: ItemStatus) -> _Draft:
-        draft = self._drafts[_tool_id(entry, call_id)]
+        draft = self._touch(_tool_id(entry, call_id))
         draft.status = status
         return draft
+
+    def _touch(self, id: str) -> _Draft:
+        self._touched.append(id)
+        return self._drafts[id]
+
+    def _end_streaming(self) -> list[str]:
+        self._touched += sorted(self._streaming)
+        self._streaming.clear()
+        return self._touched
 
 
 def _join(fragments: list[Block]) -> Block:

@@ -8,7 +8,7 @@ from pydantic_core import to_json
 from perdure.eventstore.events import Data
 
 Role = Literal["system", "user", "assistant", "tool"]
-ResultState = Literal["success", "error", "cancelled", "unknown"]
+ResultState = Literal["success", "error", "denied", "cancelled", "unknown"]
 InputKind = Literal["submit", "steer", "inject"]
 
 INPUT_KIND = "chat_input_kind"

@@ -3,14 +3,20 @@
 from itertools import chain
 
 from perdure.eventstore.events import Data, Entry
-from perdure.eventstore.store import EventStore, SessionKey
+from perdure.eventstore.store import EventStore, LogInfo, SessionKey
 from perdure.projections.events import Pending, decode, turn_key
 from perdure.projections.items import STEP_STARTS, Item, Items
 from perdure.projections.messages import Message, Usage
-from perdure.projections.replay import replay
 from perdure.projections.state import FINISHED, SessionState
 from perdure.projections.transcript import transcript
-from perdure.projections.turns import TurnState, live_turns, turn_states
+from perdure.projections.turns import (
+    TurnState,
+    Waiting,
+    live_turns,
+    stated_by,
+    turn_states,
+    waiting,
+)
 
 DEFAULT_ITEMS = 100
 MAX_ITEMS = 5000
@@ -32,35 +38,68 @@ class Snapshot(Data):
     """Pass it as `before` for the previous page. None on the first."""
     turns: tuple[TurnState, ...] = ()
     """The turns of this page, then the latest and the queued ones."""
+    waiting: tuple[Waiting, ...] = ()
+    """The messages that have yet to join the conversation, in the order in which they will."""
     pending: tuple[Pending, ...] = ()
     usage: Usage = Usage()
     """Of the whole session."""
     user: str | None = None
 
 
-async def read_snapshot(
-    store: EventStore, key: SessionKey, limit: int = DEFAULT_ITEMS, before: int | None = None
+class Page(Data):
+    """A stretch of the conversation, as it stood after one event."""
+
+    items: tuple[Item, ...] = ()
+    messages: tuple[Message, ...] = ()
+    earlier: int | None = None
+    turns: tuple[TurnState, ...] = ()
+
+
+def empty_snapshot(key: SessionKey) -> Snapshot:
+    return Snapshot(session_id=key.id, cursor=f"{key.id}:0")
+
+
+async def snapshot_of(
+    store: EventStore, log: LogInfo, state: SessionState, limit: int, before: int | None
 ) -> Snapshot:
-    log = await store.describe(key)
-    if log is None or log.head == 0:
-        return Snapshot(session_id=key.id, cursor=f"{key.id}:0")
     # Events never change, so reads that all stop at `state.seq` see one prefix without a lock.
-    state, _ = await replay(store, log.id, log.head)
-    before = min(before or state.seq + 1, state.seq + 1)
-    entries, items = await _read_steps(store, log.id, state.seq, limit, before)
-    earlier = items[-limit].seq if len(items) > limit else None
-    page = [entry for entry in entries if (earlier or 0) <= entry.seq < before]
+    page = await read_page(store, log.id, state.seq, limit, before)
+    live = live_turns(state)
     return Snapshot(
-        session_id=key.id,
+        session_id=log.key.id,
         cursor=f"{log.id}:{state.seq}",
         status=state.status,
-        items=tuple(items[-limit:]),
-        messages=tuple(transcript(page)),
-        earlier=earlier,
-        turns=await _read_turns(store, log.id, state, page),
+        items=page.items,
+        messages=page.messages,
+        earlier=page.earlier,
+        turns=(*(turn for turn in page.turns if turn.turn_id not in live), *live.values()),
+        waiting=tuple(waiting(state)),
         pending=state.pending,
         usage=state.usage,
         user=state.user,
+    )
+
+
+async def read_page(
+    store: EventStore, log_id: str, at: int, limit: int, before: int | None
+) -> Page:
+    """It needs no session state, so a page as of an old event costs no more than the latest."""
+    before = min(before or at + 1, at + 1)
+    entries, items = await _read_steps(store, log_id, at, limit, before)
+    earlier = items[-limit].seq if len(items) > limit else None
+    page = [entry for entry in entries if (earlier or 0) <= entry.seq < before]
+    turns = turn_states(page)
+    for id, turn in turns.items():
+        # It may have ended after this page. Even a failure here may have been resumed since.
+        if before <= at and (turn.status == "failed" or turn.status not in FINISHED):
+            ending = await store.find(log_id, turn_key(id))
+            if ending and ending.seq <= at:
+                turns[id] = stated_by(decode(ending)) or turn
+    return Page(
+        items=tuple(items[-limit:]),
+        messages=tuple(transcript(page)),
+        earlier=earlier,
+        turns=tuple(turns.values()),
     )
 
 
@@ -83,16 +122,3 @@ async def _read_steps(
             if (count := count + len(steps[-1])) > limit:
                 break
     return entries[::-1], list(chain.from_iterable(reversed(steps)))
-
-
-async def _read_turns(
-    store: EventStore, log_id: str, state: SessionState, page: list[Entry]
-) -> tuple[TurnState, ...]:
-    live = live_turns(state)
-    past = {id: turn for id, turn in turn_states(page).items() if id not in live}
-    for id, turn in past.items():
-        # It ended after this page. Even a failure here may have been resumed since.
-        if turn.status == "failed" or turn.status not in FINISHED:
-            ending = await store.find(log_id, turn_key(id))
-            past |= turn_states([decode(ending)] if ending else [])
-    return (*past.values(), *live.values())

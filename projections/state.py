@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from perdure.eventstore.events import Entry
 from perdure.projections import events as ev
 from perdure.projections.messages import INPUT_KIND, Message, ToolUse, Usage
+from perdure.projections.transcript import WITH_MESSAGE
 
 FINISHED = ("completed", "failed", "cancelled")
 TITLE_CHARS = 80
@@ -36,6 +37,8 @@ class Call(NamedTuple):
     request: ev.Pending | None = None
     cutoffs: tuple[ev.CutOffCause, ...] = ()
     dispatched: bool = False
+    asked_at: int = 0  # the seq of `request`
+    edited: bool = False  # a person changed its arguments
 
     @property
     def ready(self) -> bool:
@@ -81,6 +84,8 @@ class SessionState(NamedTuple):
     inputs: tuple[Message, ...] = ()  # accepted, and waiting for the gap between two steps
     usage: Usage = Usage()
     finished_at: int = 0  # the seq at which a started turn last finished
+    messages: int = 0
+    working_messages: int = 0  # a reply that calls tools counts once all their results are in
 
     @property
     def open_turn(self) -> Turn | None:
@@ -111,7 +116,11 @@ def evolve(state: SessionState, entry: Entry) -> SessionState:
     """The state after one more event."""
     changes = _session_changes(state, entry)
     if (turn := state.turn) and turn.id == entry.turn_id:
-        changes["turn"] = _evolve_turn(turn, entry)
+        changes["turn"] = turn = _evolve_turn(turn, entry)
+    if isinstance(entry.payload, WITH_MESSAGE):
+        changes["messages"] = state.messages + 1
+        if not (entry.payload.message.tool_calls or (turn and turn.calls)):
+            changes["working_messages"] = state.messages + 1
     return state._replace(seq=entry.seq, **changes)
 
 
@@ -180,6 +189,8 @@ def _evolve_call(call: Call, entry: Entry) -> Call:
     match entry.payload:
         case ev.ToolDispatched(tool_call_id=call.use.id, worker=worker):
             return call._replace(dispatch=Dispatch(entry.seq, worker), dispatched=True)
+        case ev.ToolDecided(tool_call_id=call.use.id, arguments=dict(arguments)):
+            return call._replace(use=call.use.model_copy(update={"input": arguments}), edited=True)
         case ev.ToolChunk(tool_call_id=call.use.id) if call.dispatch:
             return call._replace(dispatch=_counted(call.dispatch))
         case ev.ToolCutOff(tool_call_id=call.use.id, cause=cause):
@@ -192,7 +203,8 @@ def _evolve_call(call: Call, entry: Entry) -> Call:
             )
         case ev.InteractionRequested(call=use, kind=kind) as asked if use.id == call.use.id:
             dispatch = call.dispatch if kind == "unknown_outcome" else None
-            return call._replace(request=ev.Pending(**dict(asked)), dispatch=dispatch)
+            request = ev.Pending(**dict(asked))
+            return call._replace(request=request, dispatch=dispatch, asked_at=entry.seq)
         case ev.InteractionResolved(request_id=id) if (
             call.request and call.request.request_id == id
         ):

@@ -6,13 +6,13 @@ from perdure.eventstore.events import Entry
 from perdure.projections.events import AssistantMessage, ToolFinished, UserMessage
 from perdure.projections.messages import Message
 
-_WITH_MESSAGE = (UserMessage, AssistantMessage, ToolFinished)
-MESSAGE_TYPES = frozenset(payload.type for payload in _WITH_MESSAGE)
+WITH_MESSAGE = (UserMessage, AssistantMessage, ToolFinished)
+MESSAGE_TYPES = frozenset(payload.type for payload in WITH_MESSAGE)
 
 
 def transcript(entries: Iterable[Entry]) -> list[Message]:
     """Every complete message, in the order of the log."""
-    return [entry.payload.message for entry in entries if isinstance(entry.payload, _WITH_MESSAGE)]
+    return [entry.payload.message for entry in entries if isinstance(entry.payload, WITH_MESSAGE)]
 
 
 class WorkingContext:

@@ -1,11 +1,13 @@
 """Where each turn stands, and what it came to."""
 
 from collections.abc import Iterable
+from typing import Self
 
 from perdure.eventstore.events import Data, Entry
 from perdure.eventstore.store import EventStore
 from perdure.projections import events as ev
-from perdure.projections.messages import Usage
+from perdure.projections.messages import INPUT_KIND, InputKind, Message, Usage
+from perdure.projections.replay import replay
 from perdure.projections.state import SessionState
 from perdure.projections.transcript import transcript
 
@@ -14,6 +16,29 @@ class TurnState(Data):
     turn_id: str
     run_id: str | None = None
     status: ev.TurnStatus
+    stopping: ev.StopIntent | None = None
+    """Someone asked it to stop, and it has not stopped yet."""
+    error: str | None = None
+
+
+class Waiting(Data):
+    """A message that is accepted, but not yet part of the conversation."""
+
+    id: str
+    """The turn's for a `submit`, and otherwise the message's."""
+    kind: InputKind
+    turn_id: str | None
+    text: str
+
+    @classmethod
+    def _of(cls, message: Message | None, turn_id: str | None) -> Self:
+        if message is None or INPUT_KIND not in message.metadata:
+            assert turn_id is not None
+            text = message.text if message else ""
+            return cls(id=turn_id, kind="submit", turn_id=turn_id, text=text)
+        kind = message.metadata[INPUT_KIND]
+        turn_id = turn_id if kind == "steer" else None
+        return cls(id=message.id, kind=kind, turn_id=turn_id, text=message.text)
 
 
 class Outcome(Data):
@@ -40,31 +65,51 @@ class Outcome(Data):
 
 def turn_states(entries: Iterable[Entry]) -> dict[str, TurnState]:
     """The state of each turn that these events speak of, as of the last of them."""
-    states: dict[str, tuple[str | None, ev.TurnStatus]] = {}
+    states: dict[str, TurnState] = {}
     for entry in entries:
-        if entry.turn_id is None:
+        if (id := entry.turn_id) is None:
             continue
+        if state := stated_by(entry):
+            states[id] = state
+        elif id not in states:
+            states[id] = TurnState(turn_id=id, run_id=entry.run_id, status="running")
+        if isinstance(entry.payload, ev.StopRequested):
+            states[id] = states[id].model_copy(update={"stopping": entry.payload.intent})
+    return states
+
+
+def stated_by(entry: Entry) -> TurnState | None:
+    """The state that an event puts its turn in, whatever came before."""
+    if (id := entry.turn_id) is not None:
         match entry.payload:
             case ev.InputReceived(kind="submit"):
-                states[entry.turn_id] = (None, "queued")
-            case ev.TurnStopped(status=status):
-                states[entry.turn_id] = (entry.run_id, status)
-            case ev.RunStarted():
-                states[entry.turn_id] = (entry.run_id, "running")
-            case _:
-                states.setdefault(entry.turn_id, (entry.run_id, "running"))
-    return {
-        turn_id: TurnState(turn_id=turn_id, run_id=run_id, status=status)
-        for turn_id, (run_id, status) in states.items()
-    }
+                return TurnState(turn_id=id, status="queued")
+            case ev.TurnStarted() | ev.RunStarted():
+                return TurnState(turn_id=id, run_id=entry.run_id, status="running")
+            case ev.TurnStopped(status=status, error=error):
+                return TurnState(turn_id=id, run_id=entry.run_id, status=status, error=error)
+    return None
 
 
 def live_turns(state: SessionState) -> dict[str, TurnState]:
     """The latest turn and the queued ones. Any other is finished."""
     turns = [TurnState(turn_id=each.turn_id, status="queued") for each in state.queue]
     if turn := state.turn:
-        turns.insert(0, TurnState(turn_id=turn.id, run_id=turn.run_id, status=turn.status))
+        latest = TurnState(
+            turn_id=turn.id,
+            run_id=turn.run_id,
+            status=turn.status,
+            stopping=turn.stopping,
+            error=turn.error,
+        )
+        turns.insert(0, latest)
     return {each.turn_id: each for each in turns}
+
+
+def waiting(state: SessionState) -> list[Waiting]:
+    """In the order in which they will join the conversation."""
+    inputs = [Waiting._of(message, state.turn and state.turn.id) for message in state.inputs]
+    return inputs + [Waiting._of(each.message, each.turn_id) for each in state.queue]
 
 
 def is_live(state: SessionState, turn_id: str) -> bool:
@@ -94,6 +139,14 @@ def live_outcome(state: SessionState, turn_id: str) -> Outcome | None:
         usage=turn.usage or Usage(),
         error=turn.error,
     )
+
+
+async def read_turn(store: EventStore, log_id: str, head: int, turn_id: str) -> TurnState | None:
+    state, _ = await replay(store, log_id, head)
+    if turn := live_turns(state).get(turn_id):
+        return turn
+    ending = await store.find(log_id, ev.turn_key(turn_id))
+    return stated_by(ev.decode(ending)) if ending else None
 
 
 async def read_outcome(store: EventStore, log_id: str, turn_id: str) -> Outcome | None:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 from pydantic_core import from_json, to_json
 
@@ -57,10 +58,8 @@ async def reason(
         # Closing the stream is what closes the model's request.
         if hasattr(stream, "aclose"):
             await stream.aclose()
-    uses = map(_whole_call, calls.values())
-    return Replied(
-        "".join(text), tuple(Requested(use, _is_safe(agent, use)) for use in uses), usage
-    )
+    requested = tuple(_requested(agent, _whole_call(call)) for call in calls.values())
+    return Replied("".join(text), requested, usage)
 
 
 def _request(agent: Definition, context: Sequence[Message], effect: Reason) -> ModelRequest:
@@ -84,15 +83,21 @@ def _extend_call(calls: dict[int, _PartialCall], chunk: ToolCallChunk, model_cal
 
 def _whole_call(call: _PartialCall) -> ToolUse:
     raw = "".join(call.fragments)
+    if (arguments := parse_arguments(raw)) is None:
+        return ToolUse(id=call.id, name=call.name, content=raw)
+    return ToolUse(id=call.id, name=call.name, input=arguments)
+
+
+def parse_arguments(raw: str) -> dict[str, Any] | None:
+    """None unless it is one JSON object, nested within the limit."""
     try:
         arguments = from_json(raw.strip() or "{}", allow_inf_nan=False)
     except ValueError:
-        arguments = None
-    if isinstance(arguments, dict) and _is_within(arguments, limits.ARGUMENT_DEPTH):
-        # Through JSON once more, so that the tool gets what replay gives: 1e999 has no stored form.
-        arguments = from_json(to_json(arguments, inf_nan_mode="null"))
-        return ToolUse(id=call.id, name=call.name, input=arguments)
-    return ToolUse(id=call.id, name=call.name, content=raw)
+        return None
+    if not (isinstance(arguments, dict) and _is_within(arguments, limits.ARGUMENT_DEPTH)):
+        return None
+    # Through JSON once more, so that the tool gets what replay gives: 1e999 has no stored form.
+    return dict(from_json(to_json(arguments, inf_nan_mode="null")))
 
 
 def _is_within(value: object, depth: int) -> bool:
@@ -102,8 +107,7 @@ def _is_within(value: object, depth: int) -> bool:
     return depth > 0 and all(_is_within(child, depth - 1) for child in children)
 
 
-def _is_safe(agent: Definition, use: ToolUse) -> bool:
-    """A call that names no tool, or has no readable arguments, runs nothing."""
-    return (
-        use.content is not None or use.name not in agent.tools or agent.tools[use.name].idempotent
-    )
+def _requested(agent: Definition, use: ToolUse) -> Requested:
+    if use.content is not None or (tool := agent.tools.get(use.name)) is None:
+        return Requested(use, idempotent=True)  # it runs nothing
+    return Requested(use, tool.idempotent, tool.approval)

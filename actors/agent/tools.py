@@ -44,6 +44,7 @@ class Tool(Generic[P, R]):
         idempotent: bool = False,
         external: bool = False,
         isolated: bool = False,
+        approval: bool = False,
     ) -> None:
         if isinstance(function, Tool):
             name = name or function.name
@@ -51,6 +52,7 @@ class Tool(Generic[P, R]):
             idempotent |= function.idempotent
             external |= function.external
             isolated |= function.isolated
+            approval = approval or function.approval
             function = function.function
         self.function: Callable[P, R] = function
         self.name: str = name or getattr(without_presets(function)[0], "__name__", "")
@@ -58,6 +60,7 @@ class Tool(Generic[P, R]):
         self.idempotent: bool = idempotent or external
         self.external: bool = external
         self.isolated: bool = isolated
+        self.approval: bool = approval
         if not (callable(function) and isinstance(self.name, str) and _NAME.fullmatch(self.name)):
             raise ConfigurationError(
                 f"{function!r} cannot be a tool: it takes a function whose name has 1 to 64 ASCII "
@@ -94,6 +97,7 @@ class Tool(Generic[P, R]):
             idempotent=self.idempotent,
             external=self.external,
             isolated=self.isolated,
+            approval=self.approval,
         )
 
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
@@ -128,6 +132,7 @@ def tool(
     idempotent: bool = False,
     external: bool = False,
     isolated: bool = False,
+    approval: bool = False,
 ) -> Tool[P, R]: ...
 
 
@@ -139,6 +144,7 @@ def tool(
     idempotent: bool = False,
     external: bool = False,
     isolated: bool = False,
+    approval: bool = False,
 ) -> Callable[[Callable[P, R]], Tool[P, R]]: ...
 
 
@@ -152,5 +158,6 @@ def tool(function: Callable[..., Any] | None = None, /, **options: Any) -> Any:
         idempotent: Whether a call that was cut off may run again without anyone being asked.
         external: Never run the body: suspend the turn until `respond` gives the result.
         isolated: Run each call in a process of its own, so that a crash hurts no other call.
+        approval: Suspend the turn before each call, until `respond` approves or denies it.
     """
     return partial(Tool, **options) if function is None else Tool(function, **options)

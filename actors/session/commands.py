@@ -1,6 +1,6 @@
 """What can be asked of a session, and what it answers."""
 
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from perdure.eventstore.events import Record
 from perdure.eventstore.store import SessionKey
@@ -22,12 +22,21 @@ class Cancel(NamedTuple):
 
 
 class Resume(NamedTuple):
-    pass
+    turn_id: str | None = None
+
+
+class Verdict(NamedTuple):
+    approved: bool
+    reason: str | None = None
+    arguments: dict[str, Any] | None = None
 
 
 class Respond(NamedTuple):
+    """A question takes the answer, and an approval the verdict. True and False are both."""
+
     request_id: str
-    answer: str
+    answer: str | None
+    verdict: Verdict | None = None
 
 
 class Reconcile(NamedTuple):

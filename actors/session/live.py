@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from perdure.actors.channel import BrokenChannelError
 from perdure.actors.effects import Report
-from perdure.actors.errors import InputError, MovedError, StateError, UnavailableError
+from perdure.actors.errors import InputError, MovedError, StateError, UnavailableError, check_user
 from perdure.actors.session.commands import Fork, Receipt, Request, Say, Update
 from perdure.actors.session.decision import World
 from perdure.actors.session.links import AgentLinks
@@ -178,6 +178,7 @@ class LiveSession:
         for (request, _), key in zip(batch, keys, strict=True):
             try:
                 if first := earlier[key]:
+                    check_user(request.user, state.user)
                     _check_same(request, first)
                 else:
                     state, new = await self._obey(state, request, world)

@@ -178,6 +178,9 @@ def resolve(d: Decision, call: Call) -> None:
 def record_result(
     d: Decision, call: Call, state: ResultState, text: str, reconciled: bool | None = None
 ) -> None:
+    if call.edited:
+        # The model's own message still holds the arguments that it chose.
+        text = f"The user changed the arguments to {call.use.arguments}.\n{text}"
     result = ToolResult(id=call.use.id, name=call.use.name, output=(Text(text=text),), state=state)
     message = Message(id=d.world.new_id(), role="tool", content=(result,), timestamp=d.world.now)
     d.emit(ev.ToolFinished(tool_call_id=call.use.id, message=message, reconciled=reconciled))

@@ -19,13 +19,19 @@ from perdure.actors.effects import (
     Streamed,
     Suspended,
 )
-from perdure.actors.errors import InputError, StateError, StillStoppingError
+from perdure.actors.errors import InputError, StateError, StillStoppingError, check_user
 from perdure.actors.session import commands as cmd
 from perdure.actors.session import react
 from perdure.actors.session.decision import Decision, World
 from perdure.projections import events as ev
 from perdure.projections.messages import INPUT_KIND, Message, Text, ToolUse
 from perdure.projections.state import Call, ModelCall, SessionState
+
+_HOW_TO_SETTLE: dict[ev.RequestKind, str] = {
+    "external_execution": "respond with an answer",
+    "confirmation": "respond with an approval or a denial",
+    "unknown_outcome": "reconcile it",
+}
 
 
 def decide(state: SessionState, input: cmd.Request | Report | None, world: World) -> Decision:
@@ -62,11 +68,8 @@ def effects(state: SessionState) -> list[Effect]:
 
 def _obey(d: Decision, request: cmd.Request) -> None:
     command = request.command
-    if request.user is not None and d.state.seq and request.user != d.state.user:
-        raise InputError(
-            f"This session was not created for user {request.user!r}, and a session's user never "
-            "changes. Use another session id."
-        )
+    if d.state.seq:
+        check_user(request.user, d.state.user)
     if isinstance(command, cmd.Say) and not d.state.seq:
         d.emit_for(None, None, ev.SessionCreated(agent=d.world.agent, user=request.user))
     first = len(d.entries)
@@ -78,7 +81,7 @@ def _obey(d: Decision, request: cmd.Request) -> None:
         case cmd.Cancel():
             _cancel(d, command)
         case cmd.Resume():
-            _resume(d)
+            _resume(d, command)
         case cmd.Respond():
             _respond(d, command)
         case cmd.Reconcile():
@@ -133,8 +136,10 @@ def _cancel(d: Decision, cancel: cmd.Cancel) -> None:
         d.emit(ev.StopRequested(intent="cancel"))
 
 
-def _resume(d: Decision) -> None:
+def _resume(d: Decision, resume: cmd.Resume) -> None:
     turn = d.state.turn
+    if resume.turn_id not in (None, turn and turn.id):
+        raise StateError(f"Only the latest turn resumes, and that is not {resume.turn_id!r}.")
     if turn and turn.stopping:
         raise StillStoppingError(turn.id)
     if pending := d.state.pending:
@@ -152,14 +157,35 @@ def _resume(d: Decision) -> None:
 
 
 def _respond(d: Decision, respond: cmd.Respond) -> None:
-    call = _waiting_call(d, respond.request_id, "external_execution")
-    react.resolve(d, call)
-    react.record_result(d, call, "success", respond.answer)
+    call, kind = _waiting_call(d, respond.request_id)
+    if kind == "confirmation" and respond.verdict:
+        _judge(d, call, respond.verdict)
+    elif kind == "external_execution" and respond.answer is not None:
+        react.resolve(d, call)
+        react.record_result(d, call, "success", respond.answer)
+    else:
+        raise _mismatch(respond.request_id, kind)
     _go_on_if_settled(d)
 
 
+def _judge(d: Decision, call: Call, verdict: cmd.Verdict) -> None:
+    approved, reason, arguments = verdict
+    edited = None if arguments == call.use.input else arguments
+    d.emit(
+        ev.ToolDecided(tool_call_id=call.use.id, approved=approved, reason=reason, arguments=edited)
+    )
+    react.resolve(d, call)
+    if not approved:
+        why = f" Their reason: {reason}" if reason else ""
+        react.record_result(
+            d, call, "denied", f"The user denied this call, so it did not run.{why}"
+        )
+
+
 def _reconcile(d: Decision, reconcile: cmd.Reconcile) -> None:
-    call = _waiting_call(d, reconcile.call_id, "unknown_outcome")
+    call, kind = _waiting_call(d, reconcile.call_id)
+    if kind != "unknown_outcome":
+        raise _mismatch(reconcile.call_id, kind)
     decision = reconcile.decision
     d.emit(ev.RecoveryApplied(tool_call_id=call.use.id, decision=decision, reason=reconcile.reason))
     react.resolve(d, call)
@@ -170,16 +196,16 @@ def _reconcile(d: Decision, reconcile: cmd.Reconcile) -> None:
     _go_on_if_settled(d)
 
 
-def _waiting_call(d: Decision, id: str, kind: ev.RequestKind) -> Call:
+def _waiting_call(d: Decision, id: str) -> tuple[Call, ev.RequestKind]:
     for call in d.state.turn.calls if d.state.turn else ():
-        if call.request is None or id not in (call.request.request_id, call.use.id):
-            continue
-        if call.request.kind == kind:
-            return call
-        verb = "respond" if kind == "unknown_outcome" else "reconcile"
-        raise InputError(f"Request {id} is of kind {call.request.kind}: settle it with {verb}().")
+        if call.request and id in (call.request.request_id, call.use.id):
+            return call, call.request.kind
     open_ids = ", ".join(pending.request_id for pending in d.state.pending) or "none"
     raise InputError(f"Request {id!r} is unknown or already settled. Open requests: {open_ids}.")
+
+
+def _mismatch(id: str, kind: ev.RequestKind) -> InputError:
+    return InputError(f"Request {id} is of kind {kind}: {_HOW_TO_SETTLE[kind]}.")
 
 
 def _go_on_if_settled(d: Decision) -> None:
@@ -225,8 +251,10 @@ def _hear_model(d: Decision, model: ModelCall, report: Report) -> None:
                 timestamp=d.world.now,
             )
             d.emit(ev.AssistantMessage(message=message))
-            for call, idempotent in calls:
+            for call, idempotent, needs_approval in calls:
                 d.emit(ev.ToolRequested(call=call, idempotent=idempotent))
+                if needs_approval:
+                    react.ask(d, d.turn.calls[-1], "confirmation", "This call needs approval.")
         case ModelFailed(error):
             react.fail(d, model, error)
 

@@ -11,6 +11,7 @@ from contextlib import aclosing
 from typing import Any
 
 from perdure.actors.errors import InputError, StateError
+from perdure.approvals import Deny
 from perdure.cli.activity import drawing, running
 from perdure.cli.keyboard import Keyboard
 from perdure.cli.layout import PROMPT, counted, spaced
@@ -31,6 +32,10 @@ _CHOICES = (
     ("/result TEXT", "it did run, and this was its result"),
     ("/failed TEXT", "it failed, and the model is told this"),
     ("/rerun", "run it again"),
+)
+_VERDICTS = (
+    ("/approve", "let it run"),
+    ("/deny REASON", "do not run it; the model is told the reason, if you give one"),
 )
 _HELP = (
     ("/resume", "continue an interrupted or failed turn"),
@@ -167,6 +172,8 @@ class Chat:
             transcript.ask(pending, self._question(pending))
             if pending.kind == "unknown_outcome":
                 self._list("Only you can find out what happened. Say which it is:", _CHOICES)
+            elif pending.kind == "confirmation":
+                self._list("Decide:", _VERDICTS)
         elif state.status == "interrupted":
             self._note("Interrupted. /resume continues the turn; /cancel or a new message ends it.")
         elif state.status == "failed":
@@ -177,7 +184,7 @@ class Chat:
 
     def _question(self, pending: ev.Pending) -> str:
         question = pending.call.input.get("question")
-        if pending.kind == "unknown_outcome" or pending.call.name not in self._external_tools:
+        if pending.kind != "external_execution" or pending.call.name not in self._external_tools:
             return pending.reason
         if isinstance(question, str) and question.strip():
             return question
@@ -236,6 +243,7 @@ class Chat:
             case ["/help"]:
                 self._echo(line)
                 self._list("Any text but these commands goes to the agent.", _HELP)
+                self._list("For a tool call that needs approval:", _VERDICTS)
                 self._list("For a tool call whose outcome is unknown:", _CHOICES)
             case ["/resume"]:
                 self._echo(line)
@@ -248,15 +256,33 @@ class Chat:
                     raise StateError("No turn is open, so there is nothing to cancel.")
             case _ if pending and pending.kind == "unknown_outcome":
                 await self._reconcile(line, pending)
+            case _ if pending and pending.kind == "confirmation":
+                await self._judge(line, pending)
             case _ if pending:
                 await session.respond(pending.request_id, line)
             case ["/result" | "/failed", *_] | ["/rerun"]:
                 raise StateError("No tool call has an unknown outcome, so there is none to settle.")
+            case ["/approve"] | ["/deny", *_]:
+                raise StateError("No tool call waits for approval.")
             case _:
                 # First the message, so that the turn is not ended for one that is refused.
                 await session.submit(line)
                 if state.status == "interrupted":
                     await session.cancel()
+
+    async def _judge(self, line: str, pending: ev.Pending) -> None:
+        match line.strip().split(maxsplit=1):
+            case ["/approve"]:
+                self._echo(line)
+                await self._session.respond(pending.request_id, True)
+            case ["/deny", *reason]:
+                self._echo(line)
+                await self._session.respond(pending.request_id, Deny("".join(reason) or None))
+            case _:
+                raise StateError(
+                    f"That was not sent: {pending.call.name} waits for approval. "
+                    "Type /approve or /deny REASON, or /cancel the turn."
+                )
 
     async def _reconcile(self, line: str, pending: ev.Pending) -> None:
         settle, id = self._session.reconcile, pending.request_id
@@ -283,6 +309,8 @@ class Chat:
 def _hint(state: Snapshot) -> str:
     if state.pending and state.pending[0].kind == "unknown_outcome":
         return "Type /result, /failed or /rerun"
+    if state.pending and state.pending[0].kind == "confirmation":
+        return "Type /approve or /deny"
     return "Type your answer, or /cancel" if state.pending else "Type a message, or /help"
 
 

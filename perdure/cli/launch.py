@@ -15,7 +15,7 @@ from perdure.cli.loading import load_agents, pick_agent
 from perdure.cli.screen import Screen
 from perdure.cli.stray import diverted
 from perdure.cli.transcript import Transcript
-from perdure.models import DemoModel, resolve
+from perdure.models import DemoModel, model_name, resolve
 from perdure.runtime import AsyncRuntime
 
 
@@ -84,5 +84,5 @@ async def _run(
 
 
 def _banner(transcript: Transcript, agent: Agent, id: str) -> list[Text]:
-    model = agent.model if isinstance(agent.model, str) else type(agent.model).__name__
+    model = model_name(agent)
     return transcript.layout.note(f"agent {agent.name} · model {model} · session {id}")

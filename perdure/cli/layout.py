@@ -26,6 +26,7 @@ _STATUSES = {
     "cancelled": ("■", "yellow", ""),
     "success": ("✓", "green", ""),
     "error": ("✗", "red", ""),
+    "denied": ("✗", "yellow", ""),
 }
 
 

@@ -19,6 +19,18 @@ def resolve(agent: Agent) -> Definition:
     return Definition(storable(agent.name), model, agent.instructions, tools, agent.max_iterations)
 
 
+def model_name(agent: Agent) -> str:
+    """For display. A model of the user's own goes by its class."""
+    match agent.model:
+        case str():
+            return agent.model
+        case DemoModel():
+            return "demo"
+        case OpenAIModel():
+            return f"openai:{agent.model.name}"
+    return type(agent.model).__name__
+
+
 def _named(name: str) -> Model:
     provider, _, model = (part.strip() for part in name.partition(":"))
     match provider.lower(), model:

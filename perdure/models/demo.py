@@ -18,13 +18,14 @@ PROGRESS_STEPS = 4
 PROGRESS_SECONDS = 2.0
 QUOTED_CHARS = 200
 
-_Call = tuple[str, dict[str, str]]
+_Call = tuple[str, dict[str, str | int]]
 
 
 class DemoModel:
-    """Reports what it remembers. `/slow` works through three tools, and `/ask` asks a question.
+    """Reports what it remembers.
 
-    An agent with this model is given those tools.
+    `/slow` works through three tools, `/ask` asks a question, and `/pay` wants a pretend payment
+    approved. An agent with this model is given those tools.
 
     Args:
         speed: How many times faster than its usual, watchable pace it runs.
@@ -36,6 +37,7 @@ class DemoModel:
             tool(self.demo_lookup, idempotent=True),
             tool(self.demo_verify, idempotent=True),
             tool(self.ask_user, external=True),
+            tool(self.demo_payment, approval=True),
         )
 
     async def stream(self, request: ModelRequest) -> AsyncIterator[str | ToolCallChunk]:
@@ -49,6 +51,11 @@ class DemoModel:
             calls = [("ask_user", {"question": "What should I call you?"})]
         elif name == "/ask":
             text = f"Thank you. You answered: {_quote(results[-1].text)}"
+        elif name == "/pay" and not results:
+            text = "This payment is pretend, but it needs your approval like a real one."
+            calls = [("demo_payment", {"amount": 12, "to": "the bakery"})]
+        elif name == "/pay":
+            text = f"Here is how it went: {_quote(results[-1].text)}"
         else:
             text = _recollection(request.messages, command)
         if guidance and not calls:
@@ -73,6 +80,11 @@ class DemoModel:
         """Check a topic, slowly."""
         await self._work(f"Checking {topic}", context)
         return f"Checked {topic}: no gap and no repeat."
+
+    async def demo_payment(self, amount: float, to: str, context: ToolContext) -> str:
+        """Pretend to pay someone, slowly. No money moves."""
+        await self._work(f"Paying {to}", context)
+        return f"Paid {amount:g} to {to}."
 
     def ask_user(self, question: str) -> None:
         """Ask the user a question, and wait for the answer."""
@@ -100,7 +112,7 @@ def _current_turn(messages: Sequence[Message]) -> tuple[str, list[Message], list
 def _slow_step(results: int) -> tuple[str, list[_Call]]:
     if results == 0:
         topics = ("session history", "event resumption")
-        calls = [("demo_lookup", {"topic": topic}) for topic in topics]
+        calls: list[_Call] = [("demo_lookup", {"topic": topic}) for topic in topics]
         return "I will look up two things. Stop me, or kill me, at any time.", calls
     if results == 2:
         return "Both are in. Now I will check them.", [("demo_verify", {"topic": "recovery"})]

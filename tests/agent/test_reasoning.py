@@ -114,7 +114,7 @@ async def test_interleaved_chunks_make_up_calls_under_our_own_ids():
 
     reply = await model.reply()
 
-    assert [(call.id, call.name, call.input, safe) for call, safe in reply.calls] == [
+    assert [(call.id, call.name, call.input, safe) for call, safe, _ in reply.calls] == [
         ("call_m1_0", "look", {"city": "Oslo"}, True),
         ("call_m1_1", "charge", {"amount": 5}, False),
     ]
@@ -123,7 +123,7 @@ async def test_interleaved_chunks_make_up_calls_under_our_own_ids():
 
 @pytest.mark.parametrize("raw", ["", " \n", "{}"])
 async def test_no_arguments_are_an_empty_object(raw):
-    call, _ = await only_call(raw)
+    call, *_ = await only_call(raw)
 
     assert (call.input, call.content) == ({}, None)
 
@@ -147,7 +147,7 @@ def nested(depth):
     ],
 )
 async def test_unreadable_arguments_are_kept_as_text_and_are_safe_since_nothing_runs(raw):
-    call, idempotent = await only_call(raw)
+    call, idempotent, _ = await only_call(raw)
 
     assert (call.content, call.input, idempotent) == (raw, {}, True)
 
@@ -180,7 +180,7 @@ async def test_a_tool_gets_the_same_arguments_before_and_after_a_restart(raw, ar
 async def test_lone_surrogates_are_replaced_wherever_they_are():
     model = Script("\ud83d", ToolCallChunk(0, "\ud83d", '{"a": "\ud83d"}'))
 
-    text, [(call, _)], _ = await model.reply(instructions="\ud83d")
+    text, [(call, *_)], _ = await model.reply(instructions="\ud83d")
 
     assert (text, call.name, call.input) == ("\ufffd", "\ufffd", {"a": "\ufffd"})
     assert model.request.messages[0].text == "\ufffd"

@@ -41,6 +41,11 @@ def confirm() -> None:
     raise Suspend("Shall I go on?")
 
 
+@tool(approval=True)
+def refund(card: str) -> str:
+    return f"{card} is refunded"
+
+
 def mischief(text: str, context: ToolContext) -> None:
     print(f"printed {text}", flush=True)
     context.progress(text)
@@ -65,6 +70,9 @@ async def reply(messages):
     elif word == "charge":
         for card in rest:
             yield ToolCall("charge", {"card": card})
+    elif word == "refund":
+        for card in rest:
+            yield ToolCall("refund", {"card": card})
     elif word == "confirm":
         await gate(rest[0])
         yield ToolCall("confirm")
@@ -82,5 +90,7 @@ async def reply(messages):
         yield f"Heard {messages[asked].text}."
 
 
-scripted = Agent("scripted", model=FunctionModel(reply), tools=[survey, charge, confirm, mischief])
+scripted = Agent(
+    "scripted", model=FunctionModel(reply), tools=[survey, charge, refund, confirm, mischief]
+)
 demo = Agent("demo", model=DemoModel(speed=50))

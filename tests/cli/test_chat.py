@@ -74,6 +74,14 @@ def test_keys_pressed_before_a_question_do_not_answer_it(terminal):
     terminal.say("no", then="Results: no")
 
 
+def test_calls_are_approved_or_denied_one_by_one(terminal):
+    terminal.say("refund visa amex", then="/approve let it run")
+    terminal.say("yes", then="That was not sent: refund waits for approval.")
+    terminal.say("/approve", then="visa is refunded")
+    terminal.say("/deny Wrong card", then="Results: visa is refunded; The user denied this call")
+    terminal.say("/approve", then="No tool call waits for approval.")
+
+
 def test_a_failed_turn_shows_its_error_and_resumes(terminal):
     terminal.say("fail repair", then="The turn failed: RuntimeError: the model is down /resume")
     terminal.open_gate("repair")

@@ -460,6 +460,16 @@ async def test_one_agents_sessions_are_listed_after_any_key(store):
     assert await ids("b", "3") == await ids("c", "0") == []
 
 
+async def test_one_users_sessions_are_listed_in_pages(store):
+    for id, user in zip("12345", ["u", "v", "u", None, "u"], strict=True):
+        await written(store, id, summary=Summary(user=user))
+
+    first = await store.sessions(agent="helper", user="u", limit=2)
+    rest = await store.sessions(user="u", after=first[-1].key)
+
+    assert [[log.key.id for log in page] for page in (first, rest)] == [["1", "3"], ["5"]]
+
+
 async def test_a_log_is_listed_only_once_it_holds_events(store):
     await activate(store, "empty")
     writer = await written(store, "full", summary=Summary("running", "Hello", "ann", 3))

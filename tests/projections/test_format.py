@@ -117,6 +117,11 @@ STORED = [
         {"call": CALL_JSON, "idempotent": False},
     ),
     (
+        "tool/decision",
+        ev.ToolDecided(tool_call_id="c1", approved=True, reason="Less", arguments=ARGUMENTS),
+        {"toolCallId": "c1", "approved": True, "reason": "Less", "arguments": ARGUMENTS},
+    ),
+    (
         "tool/dispatch",
         ev.ToolDispatched(tool_call_id="c1", name="look", arguments=ARGUMENTS, worker="w1"),
         {"toolCallId": "c1", "name": "look", "arguments": ARGUMENTS, "worker": "w1"},

@@ -1,8 +1,11 @@
 """UI items: what a page shows of a log, finished or not."""
 
+from typing import get_args
+
 import pytest
 
 from perdure.projections.items import Items
+from perdure.projections.messages import ResultState
 from perdure.projections.state import FINISHED
 from tests.rules.chaos import random_history
 from tests.rules.story import Story, calling, safe, unsafe
@@ -181,4 +184,4 @@ def test_a_finished_turn_leaves_nothing_that_looks_busy(seed):
     statuses = {item.status for item in items(story) if item.turn_id != open_turn}
 
     assert "completed" in statuses
-    assert statuses <= {"completed", "success", "error", "cancelled", "unknown", "interrupted"}
+    assert statuses <= {"completed", "interrupted", *get_args(ResultState)}

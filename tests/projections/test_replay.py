@@ -13,13 +13,14 @@ from tests.rules.chaos import random_history
 
 # If the state's shape changes, add its new shape under a new version. Never edit an entry.
 SHAPES = {
-    1: {
-        "SessionState": "seq user title turn queue inputs usage finished_at",
+    2: {
+        "SessionState": "seq user title turn queue inputs usage finished_at "
+        "messages working_messages",
         "Turn": "id run_id status stopping model calls steps retries answered reply_seq text usage "
         "reason error",
         "Queued": "turn_id message",
         "ModelCall": "id purpose dispatch",
-        "Call": "use idempotent dispatch request cutoffs dispatched",
+        "Call": "use idempotent dispatch request cutoffs dispatched asked_at edited",
         "Dispatch": "seq worker chunks",
         "Pending": "request_id kind call reason",
         "Message": "content id role name metadata timestamp usage",

@@ -5,9 +5,10 @@ import pytest
 from perdure.eventstore.store import SessionKey
 from perdure.projections.items import Items
 from perdure.projections.messages import Usage
-from perdure.projections.snapshot import MAX_ITEMS, Snapshot, read_snapshot
+from perdure.projections.snapshot import MAX_ITEMS, Snapshot
 from perdure.projections.transcript import transcript
 from perdure.projections.turns import turn_states
+from perdure.reading import snapshot as read_snapshot
 from tests.projections.saving import checkpoint_at, count_reads, equal_turns, save
 from tests.rules.chaos import random_history
 from tests.rules.story import Story, calling, safe

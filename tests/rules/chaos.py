@@ -19,7 +19,7 @@ from perdure.actors.effects import (
 )
 from perdure.actors.errors import InputError, StateError
 from perdure.projections.messages import Usage
-from tests.rules.story import Story, safe, unsafe
+from tests.rules.story import Story, gated, safe, unsafe
 
 ARGUMENTS = {"none": None, "snake_case": [1.5, {"größe": 2**70}], "text": "\0\n😀"}
 
@@ -65,7 +65,7 @@ class Chaos:
             return Streamed(effect.dispatch.chunks, Fragment(text[-1]))
         if roll < 0.65 and effect.purpose == "REASONING":
             if not calls or roll < 0.55:
-                declare = self.random.choice([safe, unsafe])
+                declare = self.random.choice([safe, safe, unsafe, unsafe, gated])
                 calls.append(declare(f"call{next(self._numbers)}", **ARGUMENTS))
             call = self.random.choice(calls).call
             return Streamed(effect.dispatch.chunks, Fragment("{", call.id, call.name))
@@ -118,6 +118,9 @@ class Chaos:
         request = self.random.choice(self.story.state.pending)
         if request.kind == "external_execution":
             self.story.respond(request.request_id, "this one")
+        elif request.kind == "confirmation":
+            verdicts = [(True, None, None), (True, None, {"edited": True}), (False, "no", None)]
+            self.story.judge(request.request_id, *self.random.choice(verdicts))
         else:
             decision = self.random.choice(["result", "error", "rerun"])
             self.story.reconcile(request.call_id, decision, "checked")

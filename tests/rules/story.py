@@ -40,6 +40,11 @@ def unsafe(id, **arguments):
     return Requested(ToolUse(id=id, name="charge", input=arguments), idempotent=False)
 
 
+def gated(id, **arguments):
+    """A call that needs approval."""
+    return unsafe(id, **arguments)._replace(needs_approval=True)
+
+
 def calling(*calls):
     """A story whose first turn is running these calls."""
     story = Story()
@@ -106,6 +111,9 @@ class Story:
 
     def respond(self, id, answer):
         return self.command(cmd.Respond(id, answer))
+
+    def judge(self, id, approved, reason=None, arguments=None):
+        return self.command(cmd.Respond(id, None, cmd.Verdict(approved, reason, arguments)))
 
     def reconcile(self, id, decision, text="", reason=None):
         return self.command(cmd.Reconcile(id, decision, text, reason))

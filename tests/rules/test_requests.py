@@ -136,9 +136,9 @@ def test_a_rerun_does_not_wait_for_the_other_unknown_calls():
 
 
 def test_each_kind_of_request_takes_its_own_command():
-    with pytest.raises(InputError, match=r"settle it with reconcile\(\)"):
+    with pytest.raises(InputError, match="reconcile it"):
         in_doubt("a").respond("a", "yes")
-    with pytest.raises(InputError, match=r"settle it with respond\(\)"):
+    with pytest.raises(InputError, match="respond with an answer"):
         asking("a").reconcile("a", "rerun")
 
 

@@ -55,6 +55,10 @@ class Auditor:
             case ev.ToolRequested(call=call, idempotent=idempotent):
                 self.idempotent[call.id] = idempotent
                 self.may_start.add(call.id)
+            case ev.InteractionRequested(kind="confirmation", call=call):
+                self.may_start.remove(call.id)
+            case ev.ToolDecided(tool_call_id=id, approved=True):
+                self.may_start.add(id)
             case ev.ToolDispatched(tool_call_id=id):
                 assert id not in self.settled, "a call with a result ran again"
                 assert id in self.may_start, "a call ran again without leave"
@@ -109,6 +113,7 @@ class Auditor:
             assert [result.id for result in message.tool_results] == expected[:1]
             expected = expected[1:] + [call.id for call in message.tool_calls]
         assert expected == []
+        assert self.story.state.working_messages == len(self.context.messages)
         if not self.story.state.open_turn or not self.story.state.turn.calls:
             results = {result.id for each in self.context.messages for result in each.tool_results}
             assert results == self.settled, "a result never reached the context"
@@ -172,4 +177,4 @@ def test_the_state_does_not_grow_with_history():
         story.reply("ok")
         sizes.append(len(to_checkpoint(story.state).data))
 
-    assert sizes[-1] <= sizes[0] + 12  # ids and seqs gain digits
+    assert sizes[-1] <= sizes[0] + 16  # ids, seqs and counts gain digits

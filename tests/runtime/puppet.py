@@ -200,6 +200,7 @@ TOOLS = [
     spawn,
     leave,
     fork,
+    tool(lookup, name="gated_lookup", approval=True),
     tool(fork, name="fork_alone", isolated=True),
     tool(charge, name="charge_alone", isolated=True),
     tool(spawn.function, name="spawn_alone", isolated=True, idempotent=True),

@@ -1,12 +1,22 @@
 """Turns, tools and reading, through the public API on real Ray."""
 
 import enum
+import json
 import pickle
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from perdure import InputError, StateError, TurnFailedError, TurnTimeoutError, Usage
+from perdure import (
+    AccessError,
+    Approve,
+    Deny,
+    InputError,
+    StateError,
+    TurnFailedError,
+    TurnTimeoutError,
+    Usage,
+)
 from tests.runtime.observe import cards, types, wait_for_event
 from tests.runtime.puppet import PUPPET, call, fail, gate
 from tests.support import wait_until
@@ -178,6 +188,42 @@ def test_a_user_is_fixed_at_creation_and_reaches_tools(runtime, stage):
     assert stage.ledger("lookup")[0]["user"] == "u1"
     with pytest.raises(InputError, match="user never changes"):
         runtime.session(PUPPET, "owned", user="u2").call("hello")
+
+
+def test_a_handle_with_a_user_reaches_only_that_users_sessions(runtime):
+    runtime.session(PUPPET, "private", user="owner").call("hello", request_id="r")
+    other = runtime.session(PUPPET, "private", user="other")
+
+    for attempt in (
+        other.snapshot,
+        other.delete,
+        lambda: list(other.events()),
+        lambda: other.fork("copy"),
+        lambda: other.call("hello", request_id="r"),
+    ):
+        with pytest.raises(AccessError):
+            attempt()
+    assert [each.id for each in runtime.sessions(user="owner")] == ["private"]
+    assert runtime.sessions(user="other") == []
+
+
+def test_an_approval_takes_true_false_approve_or_deny(chat, stage):
+    pending = chat.call(stage.script([call("gated_lookup")] * 4)).pending
+    edited = Approve({"stage": str(stage.folder), "answer": "mine"})
+
+    for wrong in ("yes", 1, Approve("{}"), Approve({"a": json.loads("[" * 70 + "]" * 70)})):
+        with pytest.raises(InputError):
+            chat.respond(pending[0].request_id, wrong)
+    for request, answer in zip(pending, [True, False, edited, Deny("Not now")], strict=True):
+        turn = chat.respond(request.request_id, answer)
+
+    assert turn.wait().status == "completed"
+    assert [line.split()[-1] for line in stage.last_context()[1:]] == [
+        "found",
+        "run.",
+        "mine",
+        "now",
+    ]
 
 
 def test_a_follower_goes_on_from_a_snapshot_with_no_gap_or_repeat_until_deletion(chat):

@@ -30,6 +30,12 @@ def upgrade() -> None:
     )
     op.create_index("perdure_logs_by_key", "perdure_logs", ["agent", "session_id"], unique=True)
     op.create_index(
+        "perdure_logs_by_user",
+        "perdure_logs",
+        ["user_id", "agent", "session_id"],
+        sqlite_where=text("user_id IS NOT NULL"),
+    )
+    op.create_index(
         "perdure_logs_by_wake_at",
         "perdure_logs",
         ["wake_at"],
