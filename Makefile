@@ -12,10 +12,11 @@ install: .venv/.installed
 	touch $@
 
 demo: install
-	$(BIN)/perdure chat
+	$(BIN)/perdure serve
 
+# A file's tests share a runtime, so they stay in one process.
 test: install
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses 2 --dist loadfile
 
 lint: install
 	$(BIN)/ruff check .
@@ -25,6 +26,7 @@ lint: install
 
 bench: .venv/.peers-installed
 	$(BIN)/python -m benchmarks
+	$(BIN)/python -m benchmarks.streams
 
 .venv/.peers-installed: .venv/.installed
 	$(BIN)/python -m pip install --quiet --editable '.[bench]'

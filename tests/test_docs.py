@@ -7,6 +7,7 @@ import pytest
 
 import perdure
 from perdure.projections.events import PAYLOADS
+from perdure.server import create_app
 
 ROOT = Path(__file__).parents[1]
 PAGES = sorted(ROOT.glob("docs/*.md"))
@@ -55,3 +56,28 @@ def test_every_error_is_documented():
     page = (ROOT / "docs/runtime.md").read_text()
 
     assert [name for name in perdure.__all__ if "Error" in name and f"`{name}`" not in page] == []
+
+
+def test_every_route_and_every_change_is_documented():
+    page = (ROOT / "docs/http.md").read_text()
+    document = create_app(perdure.AsyncRuntime([perdure.Agent("a", model="demo")])).openapi()
+    routes = {
+        f"{method.upper()} {path.removeprefix('/api/sessions')}".strip()
+        for path, methods in document["paths"].items()
+        for method in methods
+        if path.startswith("/api/")
+    }
+    changes = {
+        fields["op"]["const"]: [name for name in fields if name != "op"]
+        for schema in document["components"]["schemas"].values()
+        if "op" in (fields := schema.get("properties", {}))
+    }
+
+    documented = re.findall(r"^\| `((?:GET|POST|DELETE).*?)`", page, re.M)
+    assert {
+        each.replace("{id}", "{session_id}").replace("{turn}", "{turn_id}") for each in documented
+    } == routes
+    rows = re.findall(
+        r"^\| `(\w+)` \|(.*?)\|", page.partition("| `op` |")[2].partition("\n\n")[0], re.M
+    )
+    assert {op: re.findall(r"`(\w+)`", fields) for op, fields in rows} == changes

@@ -12,14 +12,16 @@ import typer
 
 from perdure.eventstore.opening import DEFAULT_STORE
 from perdure.projections.snapshot import DEFAULT_ITEMS, MAX_ITEMS
+from perdure.runtime import GRACE_SECONDS
 
+DEFAULT_PORT = 8087
 DEFAULT_SESSION = "default"
 DEFAULT_ROWS = 100
 MAX_ROWS = 5000
 
 cli = typer.Typer(
     help="Run LLM agents whose conversations outlive any process.",
-    epilog="Start with 'perdure chat', which needs no key.",
+    epilog="Start with 'perdure serve' or 'perdure chat', which need no key.",
     no_args_is_help=True,
     add_completion=False,
     rich_markup_mode=None,
@@ -27,6 +29,23 @@ cli = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 
+App = Annotated[
+    str | None,
+    typer.Argument(
+        metavar="APP", help="A .py file or a module that defines agents. Without it, a demo agent."
+    ),
+]
+ModelName = Annotated[
+    str | None,
+    typer.Option(
+        "--model",
+        metavar="MODEL",
+        help="Replaces the agent's model: demo or openai:NAME, for example.",
+    ),
+]
+TakeOver = Annotated[
+    bool, typer.Option("--take-over", help="Fence a live runtime that holds the store.")
+]
 Store = Annotated[str, typer.Option("--store", metavar="STORE", help="The store's path or URL.")]
 SessionId = Annotated[str, typer.Argument(metavar="SESSION", help="The session's id.")]
 Owner = Annotated[
@@ -58,23 +77,53 @@ def _options(
 
 
 @cli.command()
-def chat(
-    app: Annotated[
-        str | None,
-        typer.Argument(
-            metavar="APP",
-            help="A .py file or a module that defines agents. Without it, a demo agent.",
-        ),
-    ] = None,
+def serve(
+    app: App = None,
     store: Store = DEFAULT_STORE,
-    model: Annotated[
+    model: ModelName = None,
+    host: Annotated[
+        str,
+        typer.Option(
+            "--host", metavar="ADDRESS", help="Where to listen. Beyond loopback it needs a token."
+        ),
+    ] = "127.0.0.1",
+    port: Annotated[
+        int, typer.Option("--port", metavar="N", min=0, max=65535, help="0 picks a free one.")
+    ] = DEFAULT_PORT,
+    token: Annotated[
         str | None,
         typer.Option(
-            "--model",
-            metavar="MODEL",
-            help="Replaces the agent's model: demo or openai:NAME, for example.",
+            "--token",
+            metavar="TOKEN",
+            envvar="PERDURE_TOKEN",
+            help="Require this bearer token. The variable keeps it out of process lists.",
         ),
     ] = None,
+    grace: Annotated[
+        float,
+        typer.Option(
+            "--grace",
+            metavar="SECONDS",
+            min=0,
+            help="How long a running tool may take to finish when it is stopped.",
+        ),
+    ] = GRACE_SECONDS,
+    take_over: TakeOver = False,
+) -> None:
+    """Serve agents over HTTP, with a chat page.
+
+    Ctrl-C or SIGTERM lets running tools finish, and open turns continue at the next start.
+    """
+    from perdure.cli.serving import run_server
+
+    run_server(app, model, store, host, port, token, grace, take_over)
+
+
+@cli.command()
+def chat(
+    app: App = None,
+    store: Store = DEFAULT_STORE,
+    model: ModelName = None,
     session: Annotated[
         str, typer.Option("--session", metavar="ID", help="The conversation to start or continue.")
     ] = DEFAULT_SESSION,
@@ -82,9 +131,7 @@ def chat(
         str | None,
         typer.Option("--agent", metavar="NAME", help="One of APP's agents. By default the first."),
     ] = None,
-    take_over: Annotated[
-        bool, typer.Option("--take-over", help="Fence a live runtime that holds the store.")
-    ] = False,
+    take_over: TakeOver = False,
 ) -> None:
     """Talk to an agent, picking up where the session stands.
 

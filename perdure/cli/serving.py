@@ -1,0 +1,111 @@
+"""Starting and ending `perdure serve`: the socket, the runtime, the server and the signals."""
+
+import asyncio
+import errno
+import os
+import signal
+import socket
+
+import uvicorn
+import uvloop
+from fastapi import FastAPI
+
+from perdure.actors.errors import ConfigurationError
+from perdure.cli.activity import running
+from perdure.cli.loading import load_agents
+from perdure.eventstore.errors import StoreError, StoreOwnedError
+from perdure.runtime import AsyncRuntime
+from perdure.server import create_app
+from perdure.server.guard import is_loopback
+
+BACKLOG = 2048
+LAST_REQUESTS_SECONDS = 2  # also ends a stream whose reader has stalled
+WATCH_SECONDS = 2
+
+
+def run_server(
+    app: str | None,
+    model: str | None,
+    store: str,
+    host: str,
+    port: int,
+    token: str | None,
+    grace: float,
+    take_over: bool,
+) -> None:
+    if token is None and not is_loopback(host):
+        raise ConfigurationError(
+            f"Other machines may reach {host!r}, so it needs a token. Set PERDURE_TOKEN to a long "
+            "secret, such as the output of 'openssl rand -hex 24'."
+        )
+    # Tools get this process's environment, and a model could have them print it.
+    os.environ.pop("PERDURE_TOKEN", None)
+    agents = load_agents(app, model)
+    runtime = AsyncRuntime(agents, store=store, grace_seconds=grace, take_over=take_over)
+    api = create_app(runtime, token=token)
+    # Before Ray starts, so that a taken port fails fast. Early requests wait in the backlog.
+    with _listen(host, port) as listener:
+        banner = f"Serving {', '.join(each.name for each in agents)} at {_url(listener)}"
+        uvloop.run(_run(runtime, api, listener, banner))
+
+
+def _listen(host: str, port: int) -> socket.socket:
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
+    try:
+        return socket.create_server((host, port), family=family, backlog=BACKLOG)
+    except OSError as error:
+        taken = error.errno == errno.EADDRINUSE
+        cause = "it is in use. Stop what has it, or pass another --port" if taken else error
+        raise ConfigurationError(f"Cannot listen on port {port} of {host}: {cause}.") from None
+
+
+def _url(listener: socket.socket) -> str:
+    host, port, *_ = listener.getsockname()
+    return f"http://[{host}]:{port}/" if ":" in host else f"http://{host}:{port}/"
+
+
+async def _run(runtime: AsyncRuntime, api: FastAPI, listener: socket.socket, banner: str) -> None:
+    config = uvicorn.Config(
+        api,
+        lifespan="off",
+        log_level="warning",
+        backlog=BACKLOG,
+        timeout_graceful_shutdown=LAST_REQUESTS_SECONDS,
+    )
+    server = uvicorn.Server(config)
+    starting = asyncio.create_task(runtime.start())
+
+    def on_signal() -> None:
+        """Only the first counts, so that none cuts the drain short."""
+        if not server.should_exit:
+            server.should_exit = True
+            starting.cancel()
+
+    for number in (signal.SIGINT, signal.SIGTERM):
+        asyncio.get_running_loop().add_signal_handler(number, on_signal)
+    try:
+        await asyncio.wait([starting])
+        if starting.cancelled():
+            return
+        starting.result()
+        print(banner, flush=True)
+        async with running(_stop_with_the_runtime(runtime, server)) as watcher:
+            await server.serve([listener])
+        if not watcher.cancelled():
+            watcher.result()
+    finally:
+        await runtime.close()
+
+
+async def _stop_with_the_runtime(runtime: AsyncRuntime, server: uvicorn.Server) -> None:
+    """A server that can run no turn ends with the reason, so that it can be started again."""
+    try:
+        while True:
+            await asyncio.sleep(WATCH_SECONDS)
+            try:
+                await runtime._driver.check()
+            except StoreError as error:
+                if isinstance(error, StoreOwnedError):
+                    raise
+    finally:
+        server.should_exit = True

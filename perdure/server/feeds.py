@@ -1,0 +1,123 @@
+"""Server-sent events. A log is followed, folded and encoded once, however many streams read it.
+
+The feed never waits for a reader. One that falls behind reads the log until it has caught up.
+"""
+
+import asyncio
+import contextlib
+import logging
+from collections import deque
+from collections.abc import AsyncGenerator, Iterator
+from itertools import islice
+from typing import TYPE_CHECKING
+
+from sse_starlette import ServerSentEvent
+
+from perdure import following
+from perdure.actors.errors import UnavailableError
+from perdure.eventstore.errors import PerdureError
+from perdure.eventstore.events import Record
+from perdure.eventstore.store import LogInfo, SessionKey
+from perdure.projections.changes import Changes
+from perdure.projections.events import decode
+from perdure.server.schemas import StreamFrame
+
+if TYPE_CHECKING:
+    from perdure.actors.driver import Driver
+
+MAX_STREAMS = 10_000
+RECENT_BYTES = 256 * 1024
+LINE_END = "\n"
+
+logger = logging.getLogger("perdure")
+
+
+class Feeds:
+    def __init__(self) -> None:
+        self._feeds: dict[str, _Feed] = {}
+        self._streams = 0
+
+    def check_room(self) -> None:
+        if self._streams >= MAX_STREAMS:
+            raise UnavailableError(f"{MAX_STREAMS:,} streams are open already. Try again later.")
+
+    async def stream(
+        self, driver: "Driver", key: SessionKey, user: str | None, log: LogInfo | None, after: int
+    ) -> AsyncGenerator[bytes, None]:
+        """It ends with the log or the runtime. A client that reconnects is then told why."""
+        self._streams += 1
+        try:
+            yield ServerSentEvent(comment="connected", sep=LINE_END).encode()
+            log = log or await following.wait_for_log(driver, key, user)
+            with self._joined(driver, log) as feed:
+                async for frames in feed.read(after):
+                    yield frames
+        except PerdureError as error:
+            logger.debug("A stream ended: %s", error)
+        finally:
+            self._streams -= 1
+
+    @contextlib.contextmanager
+    def _joined(self, driver: "Driver", log: LogInfo) -> Iterator["_Feed"]:
+        if (feed := self._feeds.get(log.id)) is None or feed.task.done():
+            feed = self._feeds[log.id] = _Feed(driver, log)
+        feed.readers += 1
+        try:
+            yield feed
+        finally:
+            feed.readers -= 1
+            if not feed.readers:
+                feed.task.cancel()
+                if self._feeds.get(log.id) is feed:
+                    del self._feeds[log.id]
+
+
+class _Feed:
+    def __init__(self, driver: "Driver", log: LogInfo) -> None:
+        self.readers = 0
+        self._driver = driver
+        self._log = log
+        self._head = log.head
+        self._recent: deque[bytes] = deque()
+        self._recent_bytes = 0
+        self._moved = asyncio.Event()
+        self.task = asyncio.create_task(self._follow())
+
+    async def read(self, after: int) -> AsyncGenerator[bytes, None]:
+        while after < self._head or not self.task.done():
+            head = self._head
+            if after >= head:
+                await self._moved.wait()
+                continue
+            if head - after <= len(self._recent):
+                yield b"".join(reversed(list(islice(reversed(self._recent), head - after))))
+            else:
+                store, log_id = self._driver.store, self._log.id
+                changes = await Changes.after(store, log_id, after)
+                async for record in store.scan(log_id, after=after, through=head):
+                    yield self._encode(record, changes)
+            after = head
+
+    async def _follow(self) -> None:
+        try:
+            changes = await Changes.after(self._driver.store, self._log.id, self._head)
+            async for record in following.follow(self._driver, self._log, self._head):
+                self._publish(self._encode(record, changes))
+        except PerdureError as error:
+            logger.debug("A feed ended: %s", error)
+        finally:
+            self._moved.set()
+
+    def _publish(self, frame: bytes) -> None:
+        self._head += 1
+        self._recent.append(frame)
+        self._recent_bytes += len(frame)
+        while self._recent_bytes > RECENT_BYTES:
+            self._recent_bytes -= len(self._recent.popleft())
+        self._moved.set()
+        self._moved = asyncio.Event()
+
+    def _encode(self, record: Record, changes: Changes) -> bytes:
+        frame = StreamFrame.of(self._log.id, record, changes=changes.apply(decode(record)))
+        data = frame.model_dump_json()
+        return ServerSentEvent(data, event="committed", id=frame.event_id, sep=LINE_END).encode()

@@ -1,0 +1,103 @@
+"""The routes that read. None of them starts or stops any work."""
+
+from typing import Annotated
+
+from fastapi import APIRouter, Header, Query
+from sse_starlette import EventSourceResponse, ServerSentEvent
+
+from perdure import reading
+from perdure.checks import checked_id
+from perdure.eventstore.store import SessionKey
+from perdure.models import model_name
+from perdure.projections.snapshot import DEFAULT_ITEMS, MAX_ITEMS
+from perdure.server import schemas
+from perdure.server.feeds import LINE_END
+from perdure.server.targets import ForCaller, ForSession
+
+DEFAULT_ROWS = 100
+MAX_ENVELOPES = 256
+KEEPALIVE_SECONDS = 15
+
+Items = Annotated[int, Query(ge=1, le=MAX_ITEMS, description="How many items.")]
+Before = Annotated[int | None, Query(ge=1, description="The later page's `earlier`.")]
+After = Annotated[str | None, Query(description="A cursor. Events after it follow.")]
+
+router = APIRouter()
+
+
+class _EventStream(EventSourceResponse):
+    media_type = "text/event-stream"  # the OpenAPI document looks for it on the class
+
+
+@router.get("")
+async def list_sessions(
+    caller: ForCaller,
+    after: Annotated[str | None, Query(description="The earlier page's `next`.")] = None,
+    limit: Annotated[int, Query(ge=1, le=reading.MAX_SESSIONS)] = DEFAULT_ROWS,
+) -> schemas.Sessions:
+    """The caller's sessions with one agent, sorted by id."""
+    store, agent = caller.service.driver.store, caller.agent.name
+    start = SessionKey(agent, checked_id(after, "session id")) if after else None
+    page = await reading.list_sessions(store, agent, start, limit, caller.user)
+    more = len(page) == limit and await reading.list_sessions(
+        store, agent, page[-1], 1, caller.user
+    )
+    return schemas.Sessions(
+        sessions=[each.id for each in page],
+        summaries=[schemas.Summary(**dict(each)) for each in page],
+        next=page[-1].id if more else None,
+        agent=agent,
+        agents=[each.name for each in caller.service.agents],
+        model=model_name(caller.agent),
+    )
+
+
+@router.get("/{session_id}")
+async def snapshot(
+    target: ForSession, limit: Items = DEFAULT_ITEMS, before: Before = None
+) -> schemas.SessionSnapshot:
+    """The session as of its latest event. An unused id gives an empty one."""
+    return await target.views.snapshot(limit, before)
+
+
+@router.get("/{session_id}/history")
+async def history(
+    target: ForSession,
+    at: Annotated[str | None, Query(description="A cursor. By default the latest event.")] = None,
+    limit: Items = DEFAULT_ITEMS,
+    before: Before = None,
+) -> schemas.History:
+    """A page of the conversation, as it stood at any event."""
+    return await target.views.history(at or None, limit, before)
+
+
+@router.get("/{session_id}/events")
+async def events(
+    target: ForSession,
+    after: After = None,
+    limit: Annotated[int, Query(ge=1, le=MAX_ENVELOPES)] = DEFAULT_ROWS,
+) -> list[schemas.Envelope]:
+    """A page of the log."""
+    return await target.views.envelopes(after, limit)
+
+
+@router.get(
+    "/{session_id}/stream",
+    response_class=_EventStream,
+    status_code=200,
+    responses={200: {"model": schemas.StreamFrame, "description": "The data of each event."}},
+)
+async def stream(
+    target: ForSession, after: After = None, last_event_id: Annotated[str | None, Header()] = None
+) -> EventSourceResponse:
+    """Each event once it is committed, from the later of `after` and `Last-Event-ID`."""
+    service, key, user = target.caller.service, target.key, target.caller.user
+    service.feeds.check_room()
+    log = await reading.describe(service.driver.store, key, user)
+    seq = max(reading.position(key, log, cursor or 0) for cursor in (after, last_event_id))
+    return _EventStream(
+        service.feeds.stream(service.driver, key, user, log, seq),
+        sep=LINE_END,
+        ping=KEEPALIVE_SECONDS,
+        ping_message_factory=lambda: ServerSentEvent(comment="keepalive", sep=LINE_END),
+    )

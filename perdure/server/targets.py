@@ -1,0 +1,94 @@
+"""Which agent and session a request is about, and on whose behalf."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Annotated
+from urllib.parse import unquote, unquote_to_bytes
+
+from fastapi import Depends, Path, Query, Request
+from starlette.types import ASGIApp, Receive, Scope, Send
+
+from perdure.actors.agent.agent import Agent
+from perdure.actors.errors import InputError
+from perdure.eventstore.store import SessionKey
+from perdure.runtime import AsyncRuntime
+from perdure.server.feeds import Feeds
+from perdure.server.guard import USER
+from perdure.server.views import Views
+from perdure.session import AsyncSession
+
+if TYPE_CHECKING:
+    from perdure.actors.driver import Driver
+
+
+@dataclass
+class Service:
+    runtime: AsyncRuntime
+    feeds: Feeds
+
+    @property
+    def agents(self) -> list[Agent]:
+        """Those that this runtime was given, not those of others that share its store."""
+        return self.runtime._agents
+
+    @property
+    def driver(self) -> "Driver":
+        return self.runtime._driver
+
+
+@dataclass
+class Caller:
+    service: Service
+    agent: Agent
+    user: str | None
+
+
+@dataclass
+class Target:
+    caller: Caller
+    key: SessionKey
+    session: AsyncSession
+    views: Views
+
+
+async def _caller(
+    request: Request,
+    agent: Annotated[str | None, Query(description="By default the first.")] = None,
+) -> Caller:
+    service: Service = request.app.state.service
+    for each in service.agents:
+        if agent in (None, each.name):
+            return Caller(service, each, request.scope[USER])
+    known = ", ".join(each.name for each in service.agents)
+    raise InputError(f"There is no agent named {agent!r:.80}. Choose from: {known}.")
+
+
+ForCaller = Annotated[Caller, Depends(_caller)]
+
+
+async def _target(
+    caller: ForCaller, session_id: Annotated[str, Path(description="Percent-encoded.")]
+) -> Target:
+    id = unquote(session_id, errors="surrogateescape")
+    session = caller.service.runtime.session(caller.agent, id, user=caller.user)
+    key = SessionKey(session.agent, session.id)
+    return Target(caller, key, session, Views(caller.service.driver.store, key, caller.user))
+
+
+ForSession = Annotated[Target, Depends(_target)]
+
+
+@dataclass
+class WholeSegments:
+    """ASGI decodes a path before it is routed, which would split an id that holds a slash."""
+
+    app: ASGIApp
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if b"%" in (raw := scope.get("raw_path") or b""):
+            segments = (
+                unquote_to_bytes(segment).replace(b"%", b"%25").replace(b"/", b"%2F")
+                for segment in raw.split(b"/")
+            )
+            # Bytes that are not UTF-8 become surrogates, which no id may hold.
+            scope = {**scope, "path": b"/".join(segments).decode(errors="surrogateescape")}
+        await self.app(scope, receive, send)

@@ -1,0 +1,84 @@
+"""Responses that are read from the store. None of this wakes a session."""
+
+from perdure import reading
+from perdure.actors.errors import StateError
+from perdure.eventstore.store import EventStore, SessionKey
+from perdure.projections import events as ev
+from perdure.projections.replay import replay
+from perdure.projections.snapshot import Page, empty_snapshot, read_page, snapshot_of
+from perdure.projections.turns import read_turn
+from perdure.server.schemas import Accepted, Envelope, Frame, History, SessionSnapshot, Task
+
+TRACE_FRAMES = 80
+
+
+class Views:
+    """One session, as one user may see it."""
+
+    def __init__(self, store: EventStore, key: SessionKey, user: str | None) -> None:
+        self._store = store
+        self._key = key
+        self._user = user
+
+    async def snapshot(self, limit: int, before: int | None) -> SessionSnapshot:
+        if (log := await reading.describe(self._store, self._key, self._user)) is None:
+            return SessionSnapshot(**dict(empty_snapshot(self._key)))
+        state, checkpoint_seq = await replay(self._store, log.id, log.head)
+        snapshot = await snapshot_of(self._store, log, state, limit, before)
+        calls = state.turn.calls if state.turn else ()
+        asked = {call.asked_at for call in calls if call.request}
+        requests = self._store.scan(
+            log.id,
+            after=min(asked, default=1) - 1,
+            through=max(asked, default=0),
+            types=[ev.InteractionRequested.type],
+        )
+        latest = self._store.scan(log.id, after=max(state.seq - TRACE_FRAMES, 0), through=state.seq)
+        return SessionSnapshot(
+            **{name: value for name, value in snapshot if name != "pending"},
+            seq=state.seq,
+            pending=tuple([Frame.of(log.id, each) async for each in requests if each.seq in asked]),
+            trace=tuple([Frame.of(log.id, each) async for each in latest]),
+            checkpoint_seq=checkpoint_seq,
+            historical_messages=state.messages,
+            working_messages=state.working_messages,
+            uncertain_tools=tuple(
+                each.call_id for each in state.pending if each.kind == "unknown_outcome"
+            ),
+            execution_error=state.turn.error if state.turn else None,
+            tasks=tuple(map(Task.of, snapshot.turns)),
+        )
+
+    async def history(self, at: str | None, limit: int, before: int | None) -> History:
+        log = await reading.describe(self._store, self._key, self._user)
+        head = log.head if log else 0
+        seq = head if at is None else reading.position(self._key, log, at)
+        page = await read_page(self._store, log.id, seq, limit, before) if log else Page()
+        return History(**dict(page), cursor=f"{log.id if log else self._key.id}:{seq}", seq=seq)
+
+    async def envelopes(self, after: str | None, limit: int) -> list[Envelope]:
+        log = await reading.describe(self._store, self._key, self._user)
+        seq = reading.position(self._key, log, after or 0)
+        if log is None:
+            return []
+        records = self._store.scan(log.id, after=seq, through=min(seq + limit, log.head))
+        return [Envelope.of(log.id, record) async for record in records]
+
+    async def task(self, turn_id: str) -> Task:
+        log = await reading.describe(self._store, self._key, self._user)
+        if log and (turn := await read_turn(self._store, log.id, log.head, turn_id)):
+            return Task.of(turn)
+        raise _deleted()
+
+    async def accepted(self, request_id: str) -> Accepted:
+        log = await reading.describe(self._store, self._key, self._user)
+        if log and (record := await self._store.find(log.id, ev.request_key(request_id))):
+            received = ev.decode(record).payload
+            assert isinstance(received, ev.InputReceived)
+            assert received.message is not None
+            return Accepted(input_id=received.message.id, turn_id=record.turn_id)
+        raise _deleted()
+
+
+def _deleted() -> StateError:
+    return StateError("The session was deleted.")

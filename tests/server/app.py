@@ -1,0 +1,3 @@
+from tests.runtime.puppet import PUPPET
+
+puppet = PUPPET
