@@ -17,7 +17,7 @@ from perdure import following
 from perdure.actors.errors import UnavailableError
 from perdure.eventstore.errors import PerdureError
 from perdure.eventstore.events import Record
-from perdure.eventstore.store import LogInfo, SessionKey
+from perdure.eventstore.store import PAGE, LogInfo, SessionKey
 from perdure.projections.changes import Changes
 from perdure.projections.events import decode
 from perdure.server.schemas import StreamFrame
@@ -49,7 +49,7 @@ class Feeds:
         try:
             yield ServerSentEvent(comment="connected", sep=LINE_END).encode()
             log = log or await following.wait_for_log(driver, key, user)
-            with self._joined(driver, log) as feed:
+            with self._joined(driver, log, after) as feed:
                 async for frames in feed.read(after):
                     yield frames
         except PerdureError as error:
@@ -58,9 +58,10 @@ class Feeds:
             self._streams -= 1
 
     @contextlib.contextmanager
-    def _joined(self, driver: "Driver", log: LogInfo) -> Iterator["_Feed"]:
+    def _joined(self, driver: "Driver", log: LogInfo, after: int) -> Iterator["_Feed"]:
         if (feed := self._feeds.get(log.id)) is None or feed.task.done():
-            feed = self._feeds[log.id] = _Feed(driver, log)
+            # Readers that come together, as after a restart, mostly lack the same few events.
+            feed = self._feeds[log.id] = _Feed(driver, log, max(after, log.head - PAGE))
         feed.readers += 1
         try:
             yield feed
@@ -73,11 +74,11 @@ class Feeds:
 
 
 class _Feed:
-    def __init__(self, driver: "Driver", log: LogInfo) -> None:
+    def __init__(self, driver: "Driver", log: LogInfo, after: int) -> None:
         self.readers = 0
         self._driver = driver
         self._log = log
-        self._head = log.head
+        self._head = after
         self._recent: deque[bytes] = deque()
         self._recent_bytes = 0
         self._moved = asyncio.Event()
