@@ -4,14 +4,17 @@ The route keeps no state. While a reply streams, the page sends only its unsettl
 """
 
 import asyncio
+import math
 import re
 import time
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from typing import Any
 
 from fastapi import APIRouter, Response
 from markdown_it import MarkdownIt
+from markdown_it.rules_inline import StateInline
 from markdown_it.token import Token
 from pydantic import BaseModel
 from pygments.lexer import Lexer
@@ -30,7 +33,9 @@ MAX_LINK_CHARS_IN_TEXT = 200_000  # a reference repeats its address at every use
 # One regular expression holds the GIL for as long as it runs, so what a lexer sees is small.
 MAX_HIGHLIGHTED_CHARS = 10_000
 MAX_HIGHLIGHTED_LINE_CHARS = 300
-HIGHLIGHT_SECONDS = 1.0  # for a whole batch
+# Processor time, so that a busy machine renders what an idle one does.
+TEXT_SECONDS = 1.0
+BATCH_SECONDS = 4.0
 
 _LANGUAGES = {
     "bash": ("sh", "shell", "zsh"),
@@ -87,6 +92,8 @@ class Trees(BaseModel):
 
 
 router = APIRouter()
+# Few, because each competes with the event loop for the GIL.
+_threads = ThreadPoolExecutor(max_workers=2, thread_name_prefix="perdure-markdown")
 
 
 @router.post("/markdown", response_model=Trees)
@@ -96,23 +103,27 @@ async def parse_markdown(body: Texts) -> Response:
         raise InputError(
             f"Send at most {MAX_TEXTS} texts, with {MAX_BATCH_CHARS:,} characters in all."
         )
-    reply = await asyncio.to_thread(lambda: parse_all(body.texts).model_dump_json())
+    reply = await asyncio.wrap_future(
+        _threads.submit(lambda: parse_all(body.texts).model_dump_json())
+    )
     return Response(reply, media_type="application/json")
 
 
 def parse_all(texts: Sequence[str]) -> Trees:
-    deadline = time.monotonic() + HIGHLIGHT_SECONDS
-    return Trees(trees=[_parse(text, deadline) for text in texts])
+    end = time.thread_time() + BATCH_SECONDS
+    return Trees(
+        trees=[_parse(text, min(time.thread_time() + TEXT_SECONDS, end)) for text in texts]
+    )
 
 
 def _parse(text: str, deadline: float) -> Tree | None:
-    if len(text) > MAX_TEXT_CHARS:
+    if len(text) > MAX_TEXT_CHARS or time.thread_time() > deadline:
         return None
     # Half a surrogate pair cannot be encoded. Its replacement keeps the offsets.
     text = text.encode("utf-16-le", "surrogatepass").decode("utf-16-le", "replace")
-    tokens = _parser().parse(text)
     builder = _Builder(deadline)
     try:
+        tokens = _parser().parse(text, {"deadline": deadline})
         builder.add(tokens)
     except _PastBoundError:
         return None
@@ -130,8 +141,17 @@ def _parser() -> MarkdownIt:
     # The parser silently drops what is nested past its own limit, so ours must come first.
     options = {"html": False, "maxNesting": MAX_DEPTH + 2}
     parser = _Parser("commonmark", options).enable(["table", "strikethrough"])
-    parser.parse("*Its* rules are compiled on first use, which two threads must not share.")
+    parser.inline.ruler.before("text", "deadline", _check_deadline)
+    # Rules are compiled on first use, which two threads must not do at once.
+    parser.parse("*warm*", {"deadline": math.inf})
     return parser
+
+
+def _check_deadline(state: StateInline, silent: bool) -> bool:
+    """A rule that matches nothing. A run of brackets costs far more than prose."""
+    if time.thread_time() > state.env["deadline"]:
+        raise _PastBoundError
+    return False
 
 
 def _settled(text: str, tokens: Sequence[Token]) -> tuple[int, int]:
@@ -266,7 +286,7 @@ def _highlight(code: str, language: str, deadline: float) -> list[Node] | None:
         return None
     runs: list[tuple[str | None, str]] = []
     for kind, text in _lexer(name).get_tokens(code + "\n"):
-        if time.monotonic() > deadline:
+        if time.thread_time() > deadline:
             return None
         colour = _colour(kind)
         if runs and runs[-1][0] == colour:
@@ -283,6 +303,6 @@ def _highlight(code: str, language: str, deadline: float) -> list[Node] | None:
 
 
 @cache
-def _colour(kind: object) -> str | None:
+def _colour(kind: Any) -> str | None:
     matches = (name for name, kinds in _COLOURS.items() if any(kind in each for each in kinds))
     return next(matches, None)

@@ -99,11 +99,14 @@ function reconnect() {
 }
 
 $("skip").onclick = () => $("message").focus();
-$("new").onclick = () => screen.chat && go(screen.chat.agent, blankSession(screen.chat.agent));
+$("new").onclick = () =>
+  screen.chat && go(screen.sidebar.agent, blankSession(screen.sidebar.agent));
 $("agent").onchange = ({ target: { value: agent } }) => {
   location.hash = addressOf(agent, lastSession(agent) ?? blankSession(agent));
 };
-$("sessions").onclick = ({ target }) => target.closest("a") && screen.panels.closeDrawer();
+$("sessions").onclick = ({ target }) => {
+  if (target.closest("a")) screen.panels.closeDrawer();
+};
 $("fork").onclick = () => fork();
 $("delete").onclick = deleteSelected;
 $("reload").onclick = $("reconnect").onclick = () => {

@@ -20,7 +20,7 @@ export class Reply {
   #tail = { nodes: [], end: 0 };
   #parsedWhole = false;
   #parsing = false;
-  /** Counts the times that the text was replaced, which voids a request in flight. */
+  /** Counts fresh starts, each of which voids a request in flight. */
   #version = 0;
 
   /** `grown` promises that the text only got longer, which saves comparing it. */
@@ -36,8 +36,12 @@ export class Reply {
     this.#finished = finished;
     const source = finished ? text : grown ? null : text.trimEnd();
     const tree = source === null ? undefined : parsedBefore(source);
-    if (tree === undefined) this.#paintTail();
-    else this.#accept(tree, { start: 0, source, whole: finished });
+    if (tree === undefined) {
+      this.#paintTail();
+    } else {
+      this.#version++;
+      this.#accept(tree, { start: 0, source, whole: finished });
+    }
     this.#keepParsing();
   }
 
@@ -61,7 +65,7 @@ export class Reply {
       const version = this.#version;
       const [tree] = await parse([job.source]);
       if (tree === undefined) failures++;
-      else if (version === this.#version && !this.#parsedWhole) this.#accept(tree, job);
+      else if (version === this.#version) this.#accept(tree, job);
       const pause = PAUSE_MS + job.source.length / CHARS_PER_EXTRA_MS;
       const wait = tree === undefined ? PAUSE_AFTER_FAILURE_MS * failures : pause;
       await new Promise((resolve) => setTimeout(resolve, wait));

@@ -34,7 +34,7 @@ export default {
   welcome: "A conversation that lasts",
   "welcome.text":
     "Every word is stored before you see it. Refresh the page or kill the server, and the work goes on from where it was.",
-  "preset.slow": "Watch three slow tools, and interrupt them if you like.",
+  "preset.slow": "Watch three slow tools, and pause them at will.",
   "preset.ask": "Get a question that waits as long as you need.",
   "preset.pay": "Approve a payment that is never silently repeated.",
   failure: "This conversation could not be opened",
@@ -75,7 +75,7 @@ export default {
   resume: "Continue",
   cancelTurn: "Cancel turn",
   queue: "Up next · {count}",
-  "queue.parked": "Parked until this turn ends · {count}",
+  "queue.parked": "Parked · {count}",
   unqueue: "Remove from the queue",
 
   message: "Message",
@@ -89,6 +89,7 @@ export default {
   "placeholder.inject": "Add something the agent should know…",
   "hint.submit": "Enter sends. Shift+Enter starts a new line.",
   "hint.queued": "This will wait for the current turn.",
+  "hint.asked": "Reply in the form above. A message sent here waits its turn.",
   "hint.steer": "This joins the running turn at its next step.",
   "hint.nothingToSteer": "Nothing is running, so there is nothing to steer.",
   "hint.inject": "This joins the context and starts no work.",

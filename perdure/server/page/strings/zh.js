@@ -74,7 +74,7 @@ export default {
   resume: "继续",
   cancelTurn: "取消本轮",
   queue: "排队中 · {count}",
-  "queue.parked": "已搁置，本轮结束后继续 · {count}",
+  "queue.parked": "暂缓执行 · {count}",
   unqueue: "移出队列",
 
   message: "消息",
@@ -88,6 +88,7 @@ export default {
   "placeholder.inject": "补充智能体需要知道的信息…",
   "hint.submit": "Enter 发送，Shift+Enter 换行。",
   "hint.queued": "这条消息会排队，等本轮结束后开始。",
+  "hint.asked": "请在上方表单中回复。在这里发送的消息会排队等待。",
   "hint.steer": "这条消息会在下一步加入当前任务。",
   "hint.nothingToSteer": "当前没有进行中的任务，无法引导。",
   "hint.inject": "这条消息只加入上下文，不会启动任务。",

@@ -52,7 +52,9 @@ export class Composer {
     $("send").ariaDisabled = !this.#box.value.trim();
     this.#box.dataset.placeholder = `placeholder.${mode}`;
     translate(this.#box);
-    if (mode === "submit" && OPEN.includes(status)) say($("hint"), "hint.queued");
+    const asked = this.#chat?.conversation?.pending.size > 0;
+    if (mode === "submit" && asked) say($("hint"), "hint.asked");
+    else if (mode === "submit" && OPEN.includes(status)) say($("hint"), "hint.queued");
     else if (mode === "steer" && !running) say($("hint"), "hint.nothingToSteer");
     else say($("hint"), `hint.${mode}`);
   }
@@ -80,6 +82,8 @@ export class Composer {
     // Meanwhile the reader may have typed on, left, or left and come back.
     if (chat.agent === this.#chat.agent && chat.id === this.#chat.id) {
       if (this.#box.value.startsWith(typed)) this.#box.setRangeText("", 0, typed.length);
+      // A mode that lingered would quietly turn the next task into context.
+      if (!this.#box.value) this.#modes.value = "submit";
       unsay($("refusal"));
       this.#save();
     } else {

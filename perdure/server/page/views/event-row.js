@@ -19,6 +19,7 @@ export function eventRow(chat, { seq, type, turnId, runId }, rewind) {
       const [event] = await chat.events(seq - 1, 1);
       body.replaceChildren(...describe(event, rewind));
       loaded = true;
+      if (row.open) row.scrollIntoView({ block: "nearest" });
     } catch (error) {
       body.replaceChildren(h("p.problem", {}, error.message));
     }

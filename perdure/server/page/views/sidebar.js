@@ -41,6 +41,7 @@ export class Sidebar {
       this.#summaries = new Map();
       this.#pages = 1;
       this.model = null;
+      $("agent").value = chat.agent;
     }
     this.#chat = chat;
     if (listing?.agent === chat.agent) this.#take([listing]);
@@ -49,6 +50,11 @@ export class Sidebar {
 
   forget(id) {
     this.#summaries.delete(id);
+  }
+
+  /** The selected agent, or the first if the address names one that the server lacks. */
+  get agent() {
+    return $("agent").value || $("agent").options[0].value;
   }
 
   get ids() {
@@ -70,8 +76,8 @@ export class Sidebar {
     if (conversation) {
       // The stream knows better than the last listing, while it flows.
       const known = rows.get(id);
-      const status = known && connection.state !== "live" ? known.status : conversation.status;
-      rows.set(id, { ...known, id, title: this.title, status });
+      if (known && connection.state === "live") known.status = conversation.status;
+      rows.set(id, { id, status: conversation.status, ...known, title: this.title });
     }
     const values = [...rows.values()];
     if (conversation && !this.#summaries.has(id)) {

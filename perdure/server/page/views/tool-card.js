@@ -22,6 +22,10 @@ const ICONS = {
 
 export const argumentsOf = (call) => call.content ?? prettyJson(call.input);
 
+/** Spaced as models write it, so that the line stays still when the call is complete. */
+const oneLine = (input) =>
+  JSON.stringify(input, null, 1).replace(/,\n */g, ", ").replace(/\n */g, "");
+
 function resultOf(item) {
   const result = item.content.findLast((block) => block.type === "tool_result");
   return result?.output.map((block) => block.text).join("");
@@ -48,10 +52,12 @@ export class ToolCard {
       this.#mark.replaceChildren(icon(ICONS[item.status] ?? "clock"));
       say(this.#state, `tool.${item.status}`);
     }
-    this.#item = item;
     const [call] = item.content;
-    setText(this.#name, call.name);
-    setText(this.#preview, excerpt(call.content ?? JSON.stringify(call.input), PREVIEW_CHARS));
+    if (item !== this.#item || item.status === "generating_arguments") {
+      setText(this.#name, call.name);
+      setText(this.#preview, excerpt(call.content ?? oneLine(call.input), PREVIEW_CHARS));
+    }
+    this.#item = item;
     setText(this.#news, excerpt(resultOf(item) ?? item.progress.at(-1) ?? "", PREVIEW_CHARS));
     this.#showParts();
   }

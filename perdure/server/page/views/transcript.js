@@ -125,7 +125,7 @@ export class Transcript {
       error && h("div.error", {}, icon("alert"), new LongText("p.text", error).element),
       status === "completed"
         ? copyButton("copyReply", replies)
-        : h("span.tag", { phrase: `status.${status}` }),
+        : !error && h("span.tag", { phrase: `status.${status}` }),
       this.#fork && h("button.icon-button.small", fork, icon("fork")),
     );
   }

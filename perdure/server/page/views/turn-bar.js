@@ -41,7 +41,9 @@ export class TurnBar {
     say($("resume-text"), status === "failed" ? "tryAgain" : "resume");
     $("cancel").hidden = status === "failed";
 
-    const inputs = [...(waiting?.values() ?? [])];
+    // In the order of their use: steers and context join this turn, and tasks follow it.
+    const isTask = (input) => input.kind === "submit";
+    const inputs = [...(waiting?.values() ?? [])].sort((a, b) => isTask(a) - isTask(b));
     const parked = ["suspended", "interrupted"].includes(status);
     $("queue").hidden = inputs.length === 0;
     say($("queue-title"), parked ? "queue.parked" : "queue", { count: inputs.length });
