@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from perdure.eventstore.events import Record
 from perdure.eventstore.store import SessionKey
-from perdure.projections.events import CutOffCause, Purpose
+from perdure.projections.events import CutOffCause, Purpose, RequestKind
 from perdure.projections.messages import ResultState, ToolUse, Usage
 from perdure.projections.state import Dispatch
 
@@ -23,6 +23,7 @@ class RunTool(NamedTuple):
     isolate: bool
     stop: bool
     abandoned: bool  # the log knows that it would not stop, and waits only for its result
+    approved: bool = False
 
 
 Effect = Reason | RunTool
@@ -69,6 +70,7 @@ class Returned(NamedTuple):
 
 class Suspended(NamedTuple):
     reason: str
+    kind: RequestKind = "external_execution"
 
 
 class CutOff(NamedTuple):

@@ -12,16 +12,13 @@ from pydantic import BaseModel
 from perdure.actors.agent.definition import Parcel
 from perdure.actors.cluster import connection
 from perdure.actors.cluster.connection import Cluster, Embedded
-from perdure.actors.settings import Charter, Settings
+from perdure.actors.settings import ONE_OFF, Charter, Settings
 from perdure.eventstore.errors import PerdureError, StoreOwnedError
 from perdure.eventstore.events import new_id
 from perdure.eventstore.store import EventStore, Fence, SessionKey
 
 if TYPE_CHECKING:
     from perdure.actors.driver import Driver
-
-ONE_OFF = "perdure:one-off:"
-"""The start of the id of a session that is not to outlive its caller."""
 
 
 class Holder(BaseModel):

@@ -4,6 +4,9 @@ from typing import Literal, NamedTuple
 
 Placement = Literal["pooled", "dedicated"]
 
+ONE_OFF = "perdure:one-off:"
+"""The start of the id of a session that is not to outlive its caller."""
+
 
 class Settings(NamedTuple):
     placement: Placement

@@ -2,6 +2,7 @@
 
 from perdure.actors import limits
 from perdure.actors.errors import InputError
+from perdure.actors.settings import ONE_OFF
 from perdure.actors.text import as_text, storable
 
 
@@ -15,6 +16,15 @@ def checked_id(value: object, what: str) -> str:
     if "\0" in value or storable(value) != value:
         raise InputError(f"A {what} cannot hold NUL or a lone surrogate; got {value!r:.60}.")
     return storable(value)
+
+
+def checked_session_id(value: object) -> str:
+    if (id := checked_id(value, "session id")).startswith(ONE_OFF):
+        raise InputError(
+            f"Session ids that start with {ONE_OFF!r} are reserved for one-off calls, and are "
+            "erased at each start. Choose another id."
+        )
+    return id
 
 
 def checked_text(value: object, what: str) -> str:

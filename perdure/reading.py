@@ -41,6 +41,12 @@ async def describe(store: EventStore, key: SessionKey, user: str | None) -> LogI
     return log
 
 
+async def is_deleted(store: EventStore, log: LogInfo) -> bool:
+    """To a read that is under way, a delete looks like missing events."""
+    current = await store.describe(log.key)
+    return current is None or current.id != log.id
+
+
 async def list_sessions(
     store: EventStore,
     agent: str | None,

@@ -12,10 +12,10 @@ from perdure import reading
 from perdure.actors.agent.agent import Agent
 from perdure.actors.agent.definition import pack, refuse_while_loading
 from perdure.actors.errors import ConfigurationError, InputError, closed_error
-from perdure.actors.membership import ONE_OFF, Terms, take_part
-from perdure.actors.settings import Placement, Settings
+from perdure.actors.membership import Terms, take_part
+from perdure.actors.settings import ONE_OFF, Placement, Settings
 from perdure.actors.text import storable
-from perdure.checks import checked_id
+from perdure.checks import checked_id, checked_session_id
 from perdure.eventstore.events import new_id, now_ms
 from perdure.eventstore.opening import DEFAULT_STORE, MEMORY, open_store
 from perdure.eventstore.store import SessionKey
@@ -100,21 +100,16 @@ class AsyncRuntime:
 
     def session(self, agent: Agent | str, id: str, *, user: str | None = None) -> AsyncSession:
         """A handle on a conversation. With `user`, it creates and reaches only that user's."""
-        name = agent.name if isinstance(agent, Agent) else agent
-        if name not in self._driver.agents:
-            known = ", ".join(self._driver.agents) or "none"
-            raise InputError(
-                f"There is no agent named {name!r} in this runtime (it has: {known}). "
-                "Pass it to Runtime([...])."
-            )
-        key = SessionKey(storable(name), checked_id(id, "session id"))
+        key = SessionKey(self._name_of(agent), checked_session_id(id))
         return AsyncSession(self._driver, key, None if user is None else checked_id(user, "user"))
 
     async def call(
         self, agent: Agent | str, message: str, *, timeout: float | None = None
     ) -> Outcome:
         """One turn, in a session that is deleted when this returns or raises."""
-        session = self.session(agent, ONE_OFF + new_id())
+        session = AsyncSession(
+            self._driver, SessionKey(self._name_of(agent), ONE_OFF + new_id()), None
+        )
         try:
             return await session.call(message, timeout=timeout)
         except TurnTimeoutError:
@@ -147,6 +142,16 @@ class AsyncRuntime:
         if self._started is None:
             raise closed_error()
         return self._started
+
+    def _name_of(self, agent: Agent | str) -> str:
+        name = agent.name if isinstance(agent, Agent) else agent
+        if name not in self._driver.agents:
+            known = ", ".join(self._driver.agents) or "none"
+            raise InputError(
+                f"There is no agent named {name!r} in this runtime (it has: {known}). "
+                "Pass it to Runtime([...])."
+            )
+        return storable(name)
 
     async def _warn_of_waiting_turns(self) -> None:
         due = await self._driver.store.due(now_ms())

@@ -9,7 +9,13 @@ from perdure.actors.errors import InputError, StateError, StillStoppingError
 from perdure.actors.session import commands as cmd
 from perdure.actors.session.host import SessionHost
 from perdure.approvals import Approve, Deny, checked_verdict
-from perdure.checks import checked_id, checked_result, checked_text, checked_timeout
+from perdure.checks import (
+    checked_id,
+    checked_result,
+    checked_session_id,
+    checked_text,
+    checked_timeout,
+)
 from perdure.events import Event
 from perdure.eventstore.events import new_id
 from perdure.eventstore.store import EventStore, LogInfo, SessionKey
@@ -136,7 +142,7 @@ class AsyncSession:
             reason: How you know, for the log.
         """
         if (result is not UNSET) + (error is not None) + bool(rerun) != 1:
-            raise InputError("reconcile() takes exactly one of result=, error= and rerun=True.")
+            raise InputError("To reconcile a call, give exactly one of result, error and rerun.")
         call_id = checked_id(call_id, "call id")
         reason = None if reason is None else checked_text(reason, "reason")
         if rerun:
@@ -170,7 +176,7 @@ class AsyncSession:
 
         Without `at`, all that is finished is copied. Forking again to the same effect does nothing.
         """
-        key = SessionKey(self.agent, checked_id(new_id, "session id"))
+        key = SessionKey(self.agent, checked_session_id(new_id))
         log = await self._describe()
         if log is None or not (through := await self._fork_point(log, at)):
             raise StateError("This session has no finished turn to fork from.")

@@ -38,6 +38,7 @@ class Call(NamedTuple):
     cutoffs: tuple[ev.CutOffCause, ...] = ()
     dispatched: bool = False
     asked_at: int = 0  # the seq of `request`
+    approved: bool = False
     edited: bool = False  # a person changed its arguments
 
     @property
@@ -189,8 +190,10 @@ def _evolve_call(call: Call, entry: Entry) -> Call:
     match entry.payload:
         case ev.ToolDispatched(tool_call_id=call.use.id, worker=worker):
             return call._replace(dispatch=Dispatch(entry.seq, worker), dispatched=True)
-        case ev.ToolDecided(tool_call_id=call.use.id, arguments=dict(arguments)):
-            return call._replace(use=call.use.model_copy(update={"input": arguments}), edited=True)
+        case ev.ToolDecided(tool_call_id=call.use.id, approved=approved, arguments=arguments):
+            edited = arguments is not None
+            use = call.use.model_copy(update={"input": arguments}) if edited else call.use
+            return call._replace(use=use, approved=approved, edited=edited)
         case ev.ToolChunk(tool_call_id=call.use.id) if call.dispatch:
             return call._replace(dispatch=_counted(call.dispatch))
         case ev.ToolCutOff(tool_call_id=call.use.id, cause=cause):

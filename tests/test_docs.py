@@ -39,9 +39,11 @@ def test_no_page_has_an_example_that_goes_unchecked():
 def test_links_lead_somewhere():
     for page in [ROOT / "README.md", *PAGES]:
         for file, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
-            text = (page.parent / file if file else page).read_text()
-            headings = re.findall(r"^#+ (.*)", text, re.M)
-            assert not anchor or anchor in [each.lower().replace(" ", "-") for each in headings]
+            target = page.parent / file if file else page
+            assert target.is_file()
+            if anchor:
+                headings = re.findall(r"^#+ (.*)", target.read_text(), re.M)
+                assert anchor in [each.lower().replace(" ", "-") for each in headings]
 
 
 def test_every_event_type_is_documented_with_its_fields():

@@ -22,6 +22,7 @@ from perdure.actors.effects import (
     Report,
     Returned,
     RunTool,
+    Suspended,
 )
 from perdure.actors.errors import ConfigurationError
 from perdure.actors.settings import Settings
@@ -174,6 +175,9 @@ class AgentWorker:
         tool = self._agent.tools.get(call.name)
         if effect.repeat and tool and not tool.idempotent and call.content is None:
             return CutOff("redeclared")
+        if tool and tool.approval and not effect.approved and call.content is None:
+            # New code has taken over since the model asked for the call.
+            return Suspended("This tool now needs approval.", "confirmation")
         key = f"{order.log_id}:{call.id}"
         context = ToolContext(key, call.id, effect.turn_id, order.key.id, order.user, job.progress)
         if tool and (tool.isolated or effect.isolate):

@@ -60,6 +60,7 @@ def effects(state: SessionState) -> list[Effect]:
             isolate=call.cutoffs.count("lost") >= limits.LOSSES_BEFORE_ISOLATION,
             stop=turn.stopping is not None or not call.running,
             abandoned=not call.running,
+            approved=call.approved,
         )
         for call in turn.calls
         if call.dispatch
@@ -267,8 +268,8 @@ def _hear_tool(d: Decision, call: Call, report: Report) -> None:
         case Returned(state, text):
             react.resolve(d, call)
             react.record_result(d, call, state, text)
-        case Suspended(reason):
+        case Suspended(reason, kind):
             react.resolve(d, call)
-            react.ask(d, call, "external_execution", reason)
+            react.ask(d, call, kind, reason)
         case CutOff(cause) if call.running or cause != "abandoned":
             react.cut_off(d, call, cause)

@@ -7,7 +7,7 @@ import sys
 from rich.text import Text
 
 from perdure.actors.agent.agent import Agent
-from perdure.checks import checked_id
+from perdure.checks import checked_session_id
 from perdure.cli.activity import drawing
 from perdure.cli.chat import Chat
 from perdure.cli.keyboard import Keyboard, open_keyboard
@@ -22,7 +22,7 @@ from perdure.runtime import AsyncRuntime
 def run_chat(
     app: str | None, name: str | None, model: str | None, store: str, id: str, take_over: bool
 ) -> None:
-    checked_id(id, "session id")
+    checked_session_id(id)
     screen = Screen(sys.stdout)
     transcript = Transcript(screen)
     # Before APP is loaded, since a logging handler keeps the stream that it finds.

@@ -2,13 +2,16 @@
 
 import asyncio
 import errno
+import ipaddress
+import logging
 import os
 import signal
 import socket
+import sys
 
 import uvicorn
 import uvloop
-from fastapi import FastAPI
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from perdure.actors.errors import ConfigurationError
 from perdure.cli.activity import running
@@ -17,6 +20,7 @@ from perdure.eventstore.errors import StoreError, StoreOwnedError
 from perdure.runtime import AsyncRuntime
 from perdure.server import create_app
 from perdure.server.guard import is_loopback
+from perdure.server.problems import problem
 
 BACKLOG = 2048
 LAST_REQUESTS_SECONDS = 2  # also ends a stream whose reader has stalled
@@ -33,6 +37,7 @@ def run_server(
     grace: float,
     take_over: bool,
 ) -> None:
+    host = _checked_host(host)
     if token is None and not is_loopback(host):
         raise ConfigurationError(
             f"Other machines may reach {host!r}, so it needs a token. Set PERDURE_TOKEN to a long "
@@ -42,11 +47,41 @@ def run_server(
     os.environ.pop("PERDURE_TOKEN", None)
     agents = load_agents(app, model)
     runtime = AsyncRuntime(agents, store=store, grace_seconds=grace, take_over=take_over)
-    api = create_app(runtime, token=token)
+    api = _ending_quietly(create_app(runtime, token=token))
     # Before Ray starts, so that a taken port fails fast. Early requests wait in the backlog.
     with _listen(host, port) as listener:
         banner = f"Serving {', '.join(each.name for each in agents)} at {_url(listener)}"
         uvloop.run(_run(runtime, api, listener, banner))
+
+
+def _checked_host(given: str) -> str:
+    host = given.strip("[] ")
+    try:
+        return str(ipaddress.IPv6Address(host)) if ":" in host else host
+    except ValueError:
+        raise ConfigurationError(
+            f"--host takes an address alone, such as 127.0.0.1, not {given!r}. Use --port too."
+        ) from None
+
+
+def _ending_quietly(app: ASGIApp) -> ASGIApp:
+    """At shutdown uvicorn cancels the last requests, and would answer each with a traceback."""
+
+    async def quiet(scope: Scope, receive: Receive, send: Send) -> None:
+        started = False
+
+        async def noting(message: Message) -> None:
+            nonlocal started
+            started = True
+            await send(message)
+
+        try:
+            await app(scope, receive, noting)
+        except asyncio.CancelledError:
+            if not started:
+                await problem(503, "The server is stopping. Try again.")(scope, receive, send)
+
+    return quiet
 
 
 def _listen(host: str, port: int) -> socket.socket:
@@ -64,7 +99,7 @@ def _url(listener: socket.socket) -> str:
     return f"http://[{host}]:{port}/" if ":" in host else f"http://{host}:{port}/"
 
 
-async def _run(runtime: AsyncRuntime, api: FastAPI, listener: socket.socket, banner: str) -> None:
+async def _run(runtime: AsyncRuntime, api: ASGIApp, listener: socket.socket, banner: str) -> None:
     config = uvicorn.Config(
         api,
         lifespan="off",
@@ -73,13 +108,20 @@ async def _run(runtime: AsyncRuntime, api: FastAPI, listener: socket.socket, ban
         timeout_graceful_shutdown=LAST_REQUESTS_SECONDS,
     )
     server = uvicorn.Server(config)
+    # Cutting off a stalled reader is part of stopping, which uvicorn reports as errors.
+    logging.getLogger("uvicorn.error").addFilter(
+        lambda record: not server.should_exit or bool(record.exc_info)
+    )
     starting = asyncio.create_task(runtime.start())
+    signalled = False
 
     def on_signal() -> None:
         """Only the first counts, so that none cuts the drain short."""
-        if not server.should_exit:
-            server.should_exit = True
+        nonlocal signalled
+        if not signalled:
+            signalled = server.should_exit = True
             starting.cancel()
+            print("Stopping. Open turns continue at the next start.", file=sys.stderr)
 
     for number in (signal.SIGINT, signal.SIGTERM):
         asyncio.get_running_loop().add_signal_handler(number, on_signal)

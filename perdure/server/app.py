@@ -17,7 +17,7 @@ from perdure.server.feeds import Feeds
 from perdure.server.guard import Guard, UserOf
 from perdure.server.problems import answer_problems
 from perdure.server.schemas import Health, Problem
-from perdure.server.targets import Service, WholeSegments
+from perdure.server.targets import SESSIONS, EncodedIds, Service
 
 HEALTH_SECONDS = 5
 
@@ -34,6 +34,7 @@ def create_app(
     *,
     user: UserOf | None = None,
     token: str | None = None,
+    hosts: Collection[str] = (),
     origins: Collection[str] = (),
 ) -> FastAPI:
     """The API and the page for a runtime's agents, to run or to mount in an app of your own.
@@ -43,9 +44,12 @@ def create_app(
         user: Names a request's user, who then reaches only their own sessions. It may be async.
             None refuses the request, and so does an `HTTPException`.
         token: Require `Authorization: Bearer TOKEN`.
+        hosts: Names to answer to besides loopback. With `user` or `token`, any name will do.
         origins: Other sites whose pages may use the API, such as `https://app.example.com`.
     """
-    _check_arguments(runtime, user, token, origins)
+    _check_arguments(runtime, user, token)
+    hosts = _checked_list(hosts, r"[a-z0-9_.-]+", "hosts", "chat.example.com")
+    origins = _checked_list(origins, r"[a-z-]+://[^/A-Z*]+", "origins", "https://app.example.com")
     app = FastAPI(
         title="perdure",
         version=version("perdure"),
@@ -59,15 +63,16 @@ def create_app(
     )
     service = app.state.service = Service(runtime, Feeds())
     answer_problems(app)
-    app.add_middleware(Guard, user=user, token=token, origins=frozenset(origins))
-    app.add_middleware(WholeSegments)
+    app.add_middleware(Guard, user=user, token=token, hosts=hosts, origins=origins)
+    app.add_middleware(EncodedIds)
 
     # The guard checks the token. This only tells the OpenAPI document of it.
     described = [Depends(HTTPBearer(auto_error=False))] if token else []
     for router in (reads.router, commands.router):
-        app.include_router(router, prefix="/api/sessions", dependencies=described)
+        app.include_router(router, prefix=SESSIONS, dependencies=described)
     app.include_router(markdown.router, prefix="/api", include_in_schema=False)
 
+    @app.head("/healthz", include_in_schema=False)
     @app.get("/healthz", responses={503: {"model": Problem}})
     async def health() -> Health:
         """200 while turns can run, and otherwise 503."""
@@ -80,23 +85,26 @@ def create_app(
     assets = Assets()
     app.mount("/static", assets)
 
-    @app.get("/", include_in_schema=False)
+    @app.api_route("/", methods=["GET", "HEAD"], include_in_schema=False)
     async def page(request: Request) -> Response:
         return await assets.get_response("index.html", request.scope)
 
     return app
 
 
-def _check_arguments(runtime: object, user: object, token: object, origins: object) -> None:
+def _check_arguments(runtime: object, user: object, token: object) -> None:
     if not isinstance(runtime, AsyncRuntime) or not runtime._agents:
         raise ConfigurationError("create_app takes an AsyncRuntime with at least one agent.")
     if not (user is None or callable(user)):
         raise ConfigurationError("user is a function that takes a request and names its user.")
     if not (token is None or (isinstance(token, str) and re.fullmatch(r"[!-~]+", token))):
         raise ConfigurationError("A token is one word of ASCII letters, digits or punctuation.")
-    if not isinstance(origins, Collection) or not all(
-        isinstance(each, str) and re.fullmatch(r"[a-z-]+://[^/A-Z*]+", each) for each in origins
+
+
+def _checked_list(given: object, pattern: str, name: str, example: str) -> frozenset[str]:
+    if isinstance(given, str) or not (
+        isinstance(given, Collection)
+        and all(isinstance(each, str) and re.fullmatch(pattern, each) for each in given)
     ):
-        raise ConfigurationError(
-            "origins is a list such as ['https://app.example.com']: lower case, with no path."
-        )
+        raise ConfigurationError(f"{name} is a list such as [{example!r}], in lower case.")
+    return frozenset(given)

@@ -49,7 +49,8 @@ async def approve(target: ForSession, body: schemas.Approval) -> schemas.Task:
     """Approve or deny a pending request of kind `confirmation`."""
     if body.arguments is not None and not body.approved:
         raise InputError("A denied call does not run, so it takes no arguments.")
-    verdict = Approve(body.arguments, body.reason) if body.approved else Deny(body.reason)
+    reason = _unless_blank(body.reason)
+    verdict = Approve(body.arguments, reason) if body.approved else Deny(reason)
     turn = await target.session.respond(body.request_id, verdict)
     return await target.views.task(turn.id)
 
@@ -60,8 +61,9 @@ async def reconcile(target: ForSession, body: schemas.Reconciliation) -> schemas
     # Generated clients send null for what they leave out, so null is a result only on its own.
     alone = "result" in body.model_fields_set and body.error is None and not body.rerun
     result = body.result if alone or body.result is not None else UNSET
+    reason = _unless_blank(body.reason)
     turn = await target.session.reconcile(
-        body.call_id, result=result, error=body.error, rerun=body.rerun, reason=body.reason
+        body.call_id, result=result, error=body.error, rerun=body.rerun, reason=reason
     )
     return await target.views.task(turn.id)
 
@@ -101,3 +103,8 @@ async def delete(target: ForSession) -> schemas.SessionName:
     """Stop the session's work and erase its log. Deleting it again does nothing."""
     await target.session.delete()
     return schemas.SessionName(session_id=target.session.id)
+
+
+def _unless_blank(text: str | None) -> str | None:
+    """A form sends an optional field even if nothing was typed in it."""
+    return text if text and text.strip() else None

@@ -13,14 +13,14 @@ from typing import TYPE_CHECKING
 
 from sse_starlette import ServerSentEvent
 
-from perdure import following
+from perdure import following, reading
 from perdure.actors.errors import UnavailableError
-from perdure.eventstore.errors import PerdureError
+from perdure.eventstore.errors import DamagedLogError, PerdureError, StoreError
 from perdure.eventstore.events import Record
 from perdure.eventstore.store import PAGE, LogInfo, SessionKey
 from perdure.projections.changes import Changes
 from perdure.projections.events import decode
-from perdure.server.schemas import StreamFrame
+from perdure.server.schemas import Problem, StreamFrame
 
 if TYPE_CHECKING:
     from perdure.actors.driver import Driver
@@ -44,7 +44,7 @@ class Feeds:
     async def stream(
         self, driver: "Driver", key: SessionKey, user: str | None, log: LogInfo | None, after: int
     ) -> AsyncGenerator[bytes, None]:
-        """It ends with the log or the runtime. A client that reconnects is then told why."""
+        """It ends with the log or the runtime, and a client that reconnects is then told why."""
         self._streams += 1
         try:
             yield ServerSentEvent(comment="connected", sep=LINE_END).encode()
@@ -52,6 +52,11 @@ class Feeds:
             with self._joined(driver, log, after) as feed:
                 async for frames in feed.read(after):
                     yield frames
+        except StoreError as error:
+            # Reconnecting would only end here again, so this cannot wait for a status code.
+            logger.warning("A stream of %s cannot go on: %s", key.agent, error)
+            data = Problem(error=str(error)).model_dump_json()
+            yield ServerSentEvent(data, event="error", sep=LINE_END).encode()
         except PerdureError as error:
             logger.debug("A stream ended: %s", error)
         finally:
@@ -82,9 +87,18 @@ class _Feed:
         self._recent: deque[bytes] = deque()
         self._recent_bytes = 0
         self._moved = asyncio.Event()
+        self._error: PerdureError | None = None
         self.task = asyncio.create_task(self._follow())
 
     async def read(self, after: int) -> AsyncGenerator[bytes, None]:
+        try:
+            async for frames in self._frames(after):
+                yield frames
+        except DamagedLogError:
+            if not await reading.is_deleted(self._driver.store, self._log):
+                raise
+
+    async def _frames(self, after: int) -> AsyncGenerator[bytes, None]:
         while after < self._head or not self.task.done():
             head = self._head
             if after >= head:
@@ -98,6 +112,8 @@ class _Feed:
                 async for record in store.scan(log_id, after=after, through=head):
                     yield self._encode(record, changes)
             after = head
+        if self._error:
+            raise self._error.with_traceback(None)
 
     async def _follow(self) -> None:
         try:
@@ -105,7 +121,7 @@ class _Feed:
             async for record in following.follow(self._driver, self._log, self._head):
                 self._publish(self._encode(record, changes))
         except PerdureError as error:
-            logger.debug("A feed ended: %s", error)
+            self._error = error
         finally:
             self._moved.set()
 

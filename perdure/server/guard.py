@@ -12,7 +12,8 @@ from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from perdure.server.problems import http_problem
+from perdure.actors.text import as_text
+from perdure.server.problems import problem
 
 MAX_BODY_BYTES = 4 * 2**20
 USER = "perdure.user"
@@ -26,6 +27,7 @@ class Guard:
     app: ASGIApp
     user: UserOf | None
     token: str | None
+    hosts: Collection[str]
     origins: Collection[str]
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -39,18 +41,19 @@ class Guard:
                 self._check_token(request)
                 scope[USER] = await self._user_of(request)
         except HTTPException as refusal:
-            return await http_problem(request, refusal)(scope, receive, send)
+            answer = problem(refusal.status_code, as_text(refusal.detail), refusal.headers)
+            return await answer(scope, receive, send)
         return await self.app(scope, _bounded(receive), send)
 
     def _check_host(self, request: Request) -> None:
         """A page whose name is made to resolve to loopback passes as our own, but has no secret."""
         host = request.headers.get("host", "")
         name = host[1:].partition("]")[0] if host.startswith("[") else host.partition(":")[0]
-        if not (self.token or self.user or is_loopback(name)):
+        if not (self.token or self.user or is_loopback(name) or name.lower() in self.hosts):
             raise HTTPException(
                 403,
                 f"The Host {host!r:.80} is refused. Without a token or a user function, this "
-                "server answers only to localhost and loopback addresses.",
+                "server answers only to loopback and to the names in create_app(hosts=[...]).",
             )
 
     def _check_origin(self, request: Request) -> None:

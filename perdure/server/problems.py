@@ -18,34 +18,34 @@ _MOST_FAULTS = 5
 
 
 def answer_problems(app: FastAPI) -> None:
-    app.exception_handler(HTTPException)(http_problem)
+    app.exception_handler(HTTPException)(_unrouted_or_unread)
     app.exception_handler(RequestValidationError)(_invalid)
     app.exception_handler(PerdureError)(_refused)
     app.exception_handler(Exception)(_unexpected)
 
 
-def http_problem(request: Request, error: HTTPException) -> JSONResponse:
+async def _unrouted_or_unread(request: Request, error: HTTPException) -> JSONResponse:
     detail = str(error.detail)
     if error.status_code in (404, 405):
         detail += f": there is no {request.method} {request.scope['path']:.200}. See openapi.json."
     elif error.status_code == 400 and error.__cause__:
         detail = "The body is not valid JSON: it is not UTF-8, or is nested or sized beyond reason."
-    return _problem(error.status_code, detail, error.headers)
+    return problem(error.status_code, detail, error.headers)
 
 
 async def _refused(request: Request, error: PerdureError) -> JSONResponse:
     status = next((status for kind, status in _STATUSES if isinstance(error, kind)), 503)
-    return _problem(status, str(error))
+    return problem(status, str(error))
 
 
 async def _invalid(request: Request, error: RequestValidationError) -> JSONResponse:
     if isinstance(error.body, bytes):
-        return _problem(415, "Send the body as JSON, with 'Content-Type: application/json'.")
-    return _problem(400, " ".join(map(_fault, error.errors()[:_MOST_FAULTS])))
+        return problem(415, "Send the body as JSON, with 'Content-Type: application/json'.")
+    return problem(400, " ".join(map(_fault, error.errors()[:_MOST_FAULTS])))
 
 
 async def _unexpected(request: Request, error: Exception) -> JSONResponse:
-    return _problem(500, "Something went wrong in the server. Its log has the cause.")
+    return problem(500, "Something went wrong in the server. Its log has the cause.")
 
 
 def _fault(fault: Mapping[str, Any]) -> str:
@@ -57,5 +57,5 @@ def _fault(fault: Mapping[str, Any]) -> str:
     return f"{'.'.join(map(str, names)):.80}: {fault['msg']}."
 
 
-def _problem(status: int, text: str, headers: Mapping[str, str] | None = None) -> JSONResponse:
+def problem(status: int, text: str, headers: Mapping[str, str] | None = None) -> JSONResponse:
     return JSONResponse({"error": storable(text)}, status, headers)

@@ -94,7 +94,9 @@ async def stream(
     service, key, user = target.caller.service, target.key, target.caller.user
     service.feeds.check_room()
     log = await reading.describe(service.driver.store, key, user)
-    seq = max(reading.position(key, log, cursor or 0) for cursor in (after, last_event_id))
+    # Browsers send this header as UTF-8, and Starlette reads headers as Latin-1.
+    last = (last_event_id or "").encode("latin-1").decode(errors="replace")
+    seq = max(reading.position(key, log, cursor or 0) for cursor in (after, last))
     return _EventStream(
         service.feeds.stream(service.driver, key, user, log, seq),
         sep=LINE_END,

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Annotated
-from urllib.parse import unquote, unquote_to_bytes
+from urllib.parse import unquote
 
 from fastapi import Depends, Path, Query, Request
 from starlette.types import ASGIApp, Receive, Scope, Send
@@ -18,6 +18,8 @@ from perdure.session import AsyncSession
 
 if TYPE_CHECKING:
     from perdure.actors.driver import Driver
+
+SESSIONS = "/api/sessions"
 
 
 @dataclass
@@ -68,6 +70,7 @@ ForCaller = Annotated[Caller, Depends(_caller)]
 async def _target(
     caller: ForCaller, session_id: Annotated[str, Path(description="Percent-encoded.")]
 ) -> Target:
+    # Bytes that are not UTF-8 become surrogates, which no id may hold.
     id = unquote(session_id, errors="surrogateescape")
     session = caller.service.runtime.session(caller.agent, id, user=caller.user)
     key = SessionKey(session.agent, session.id)
@@ -78,17 +81,15 @@ ForSession = Annotated[Target, Depends(_target)]
 
 
 @dataclass
-class WholeSegments:
+class EncodedIds:
     """ASGI decodes a path before it is routed, which would split an id that holds a slash."""
 
     app: ASGIApp
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        if b"%" in (raw := scope.get("raw_path") or b""):
-            segments = (
-                unquote_to_bytes(segment).replace(b"%", b"%25").replace(b"/", b"%2F")
-                for segment in raw.split(b"/")
-            )
-            # Bytes that are not UTF-8 become surrogates, which no id may hold.
-            scope = {**scope, "path": b"/".join(segments).decode(errors="surrogateescape")}
+        # Only the part that is ours: a parent app may have rewritten what comes before it.
+        _, ours, raw = (scope.get("raw_path") or b"").rpartition(f"{SESSIONS}/".encode())
+        tail = raw.decode(errors="surrogateescape")
+        if ours and "%" in tail and scope["path"].endswith(decoded := unquote(tail)):
+            scope = {**scope, "path": scope["path"].removesuffix(decoded) + tail}
         await self.app(scope, receive, send)

@@ -1,8 +1,12 @@
 """Responses that are read from the store. None of this wakes a session."""
 
+import contextlib
+from collections.abc import AsyncIterator
+
 from perdure import reading
 from perdure.actors.errors import StateError
-from perdure.eventstore.store import EventStore, SessionKey
+from perdure.eventstore.errors import DamagedLogError
+from perdure.eventstore.store import EventStore, LogInfo, SessionKey
 from perdure.projections import events as ev
 from perdure.projections.replay import replay
 from perdure.projections.snapshot import Page, empty_snapshot, read_page, snapshot_of
@@ -21,8 +25,52 @@ class Views:
         self._user = user
 
     async def snapshot(self, limit: int, before: int | None) -> SessionSnapshot:
-        if (log := await reading.describe(self._store, self._key, self._user)) is None:
-            return SessionSnapshot(**dict(empty_snapshot(self._key)))
+        async with self._log() as log:
+            if log is None:
+                return SessionSnapshot(**dict(empty_snapshot(self._key)))
+            return await self._snapshot_of(log, limit, before)
+
+    async def history(self, at: str | None, limit: int, before: int | None) -> History:
+        async with self._log() as log:
+            head = log.head if log else 0
+            seq = head if at is None else reading.position(self._key, log, at)
+            page = await read_page(self._store, log.id, seq, limit, before) if log else Page()
+        return History(**dict(page), cursor=f"{log.id if log else self._key.id}:{seq}", seq=seq)
+
+    async def envelopes(self, after: str | None, limit: int) -> list[Envelope]:
+        async with self._log() as log:
+            seq = reading.position(self._key, log, after or 0)
+            if log is None:
+                return []
+            records = self._store.scan(log.id, after=seq, through=min(seq + limit, log.head))
+            return [Envelope.of(log.id, record) async for record in records]
+
+    async def task(self, turn_id: str) -> Task:
+        async with self._log() as log:
+            if log and (turn := await read_turn(self._store, log.id, log.head, turn_id)):
+                return Task.of(turn)
+        raise _deleted()
+
+    async def accepted(self, request_id: str) -> Accepted:
+        async with self._log() as log:
+            if log and (record := await self._store.find(log.id, ev.request_key(request_id))):
+                received = ev.decode(record).payload
+                assert isinstance(received, ev.InputReceived)
+                assert received.message is not None
+                return Accepted(input_id=received.message.id, turn_id=record.turn_id)
+        raise _deleted()
+
+    @contextlib.asynccontextmanager
+    async def _log(self) -> AsyncIterator[LogInfo | None]:
+        log = await reading.describe(self._store, self._key, self._user)
+        try:
+            yield log
+        except DamagedLogError:
+            if log and await reading.is_deleted(self._store, log):
+                raise _deleted() from None
+            raise
+
+    async def _snapshot_of(self, log: LogInfo, limit: int, before: int | None) -> SessionSnapshot:
         state, checkpoint_seq = await replay(self._store, log.id, log.head)
         snapshot = await snapshot_of(self._store, log, state, limit, before)
         calls = state.turn.calls if state.turn else ()
@@ -49,36 +97,6 @@ class Views:
             tasks=tuple(map(Task.of, snapshot.turns)),
         )
 
-    async def history(self, at: str | None, limit: int, before: int | None) -> History:
-        log = await reading.describe(self._store, self._key, self._user)
-        head = log.head if log else 0
-        seq = head if at is None else reading.position(self._key, log, at)
-        page = await read_page(self._store, log.id, seq, limit, before) if log else Page()
-        return History(**dict(page), cursor=f"{log.id if log else self._key.id}:{seq}", seq=seq)
-
-    async def envelopes(self, after: str | None, limit: int) -> list[Envelope]:
-        log = await reading.describe(self._store, self._key, self._user)
-        seq = reading.position(self._key, log, after or 0)
-        if log is None:
-            return []
-        records = self._store.scan(log.id, after=seq, through=min(seq + limit, log.head))
-        return [Envelope.of(log.id, record) async for record in records]
-
-    async def task(self, turn_id: str) -> Task:
-        log = await reading.describe(self._store, self._key, self._user)
-        if log and (turn := await read_turn(self._store, log.id, log.head, turn_id)):
-            return Task.of(turn)
-        raise _deleted()
-
-    async def accepted(self, request_id: str) -> Accepted:
-        log = await reading.describe(self._store, self._key, self._user)
-        if log and (record := await self._store.find(log.id, ev.request_key(request_id))):
-            received = ev.decode(record).payload
-            assert isinstance(received, ev.InputReceived)
-            assert received.message is not None
-            return Accepted(input_id=received.message.id, turn_id=record.turn_id)
-        raise _deleted()
-
 
 def _deleted() -> StateError:
-    return StateError("The session was deleted.")
+    return StateError("The session was deleted just now.")

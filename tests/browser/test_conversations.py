@@ -1,5 +1,7 @@
 """The list, drafts, forks, deletion and long histories."""
 
+import re
+
 import pytest
 from playwright.sync_api import expect
 
@@ -18,6 +20,15 @@ def test_the_list_keeps_its_order_and_follows_other_conversations(demo):
     older.submit("/ask")
     expect(demo.link(older.id)).to_contain_text("Needs you")
     assert titles.all_text_contents()[:2] == ["Newer", "Older"]
+
+    def one_a_page(route):
+        route.continue_(url=route.request.url.replace("limit=100", "limit=1"))
+
+    demo.page.route(re.compile(r"/api/sessions\?"), one_a_page)
+    demo.refresh()
+    expect(titles).to_have_text(["Newer"])
+    demo("#more-sessions").click()
+    expect(titles).to_have_text(["Newer", "Older"])
 
 
 def test_drafts_and_the_selection_survive_a_switch_and_a_refresh(demo):

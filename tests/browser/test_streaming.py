@@ -1,5 +1,8 @@
 """Leaving and coming back in the middle of a turn."""
 
+import contextlib
+import sqlite3
+
 import pytest
 from playwright.sync_api import expect
 
@@ -101,6 +104,22 @@ def test_a_silent_stream_is_replaced(new_tab):
     tab.page.clock.fast_forward(41_000)
     tab.until_live()
     assert sum("/stream?" in each.url for each in tab.requests) == 2
+
+
+def test_a_stream_that_cannot_go_on_says_why(demo, server):
+    demo("#connection").click()
+    demo.api.call("Hello")
+    with contextlib.closing(sqlite3.connect(server.store)) as store, store:
+        log = "(SELECT id FROM perdure_logs WHERE session_id = ?)"
+        query = f"DELETE FROM perdure_events WHERE seq = 3 AND log_id = {log}"
+        store.execute(query, [demo.address["session"]])
+
+    demo("#connection").click()
+
+    expect(demo("#failure")).to_contain_text("Event 3 is missing.")
+    demo("#delete").click()
+    demo.button("Delete").click()
+    demo.until_live()
 
 
 def test_a_late_snapshot_of_another_conversation_is_dropped(demo):

@@ -20,7 +20,7 @@ SHAPES = {
         "reason error",
         "Queued": "turn_id message",
         "ModelCall": "id purpose dispatch",
-        "Call": "use idempotent dispatch request cutoffs dispatched asked_at edited",
+        "Call": "use idempotent dispatch request cutoffs dispatched asked_at approved edited",
         "Dispatch": "seq worker chunks",
         "Pending": "request_id kind call reason",
         "Message": "content id role name metadata timestamp usage",

@@ -96,6 +96,7 @@ def test_an_unknown_agent_or_a_bad_id_is_refused(runtime):
         (lambda chat: chat.inject("hi", request_id=""), "request_id"),
         (lambda chat: chat.call("hi", timeout="5"), "timeout"),
         (lambda chat: chat.respond("nothing", "yes"), "unknown or already settled"),
+        (lambda chat: chat.fork("perdure:one-off:1"), "reserved"),
         (lambda chat: chat.reconcile("c"), "exactly one of"),
         (lambda chat: chat.reconcile("c", result=None, rerun=True), "exactly one of"),
         (lambda chat: chat.snapshot(limit=5001), "from 1 to 5,000"),

@@ -8,10 +8,10 @@ from contextlib import closing
 
 import pytest
 
-from perdure import Agent, Runtime, StoreError
+from perdure import Agent, Runtime, StoreError, tool
 from perdure.testing import FunctionModel
 from tests.runtime.observe import cards, types, wait_for_event
-from tests.runtime.puppet import PUPPET, TOOLS, Stage, call, gate, puppet_model
+from tests.runtime.puppet import PUPPET, TOOLS, Stage, call, gate, lookup, puppet_model
 from tests.support import Scripts, sigkill, tree
 
 DRIVER = """
@@ -149,6 +149,25 @@ def test_new_code_takes_over_and_turns_of_a_missing_agent_wait_for_it(shared_ray
         assert "no longer declared idempotent" in safe.snapshot().pending[0].reason
         question = suspended.snapshot().pending[0]
         assert suspended.respond(question.request_id, "yes").wait().text == "Done"
+
+
+def test_a_tool_that_now_needs_approval_does_not_run_again_without_it(shared_ray, store, stage):
+    careful = Agent(
+        "puppet", model=FunctionModel(puppet_model), tools=[tool(lookup, approval=True)]
+    )
+    with Runtime([PUPPET], store=store, pool_size=1) as runtime:
+        chat = runtime.session(PUPPET, "chat")
+        turn = chat.submit(stage.script([call("lookup", gate="go")]))
+        stage.wait_for("lookup")
+        chat.interrupt()
+        turn.wait()
+        stage.open("go")
+
+        with Runtime([careful], store=store):
+            [request] = chat.resume().wait().pending
+            assert (request.kind, len(stage.ledger("lookup"))) == ("confirmation", 1)
+            assert chat.respond(request.request_id, True).wait().status == "completed"
+            assert len(stage.ledger("lookup")) == 2
 
 
 def test_promise_8_a_restart_and_a_page_read_only_the_end_of_a_log(shared_ray, store):

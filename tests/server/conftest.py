@@ -24,6 +24,8 @@ PARTNER = "https://partner.example"
 def signed_in(request):
     if request.headers.get("x-user") == "banned":
         raise HTTPException(403, "You are banned.")
+    if request.headers.get("x-user") == "lost":
+        raise HTTPException(404, {"code": "no such tenant"})
     return request.headers.get("x-user")
 
 
@@ -38,12 +40,19 @@ def site(shared_ray, tmp_path_factory):
         async with runtime:
             yield
 
-    plain = create_app(runtime)
+    plain = create_app(runtime, hosts=["named.example"])
     app = FastAPI(lifespan=lifespan, openapi_url=None)
     app.mount("/users", create_app(runtime, user=signed_in, origins=[PARTNER]))
     app.mount("/locked", create_app(runtime, token=TOKEN))
     app.mount("/", plain)
-    server = uvicorn.Server(uvicorn.Config(app, log_config=None, timeout_graceful_shutdown=2))
+
+    async def versioned(scope, receive, send):
+        """As some middleware does, it rewrites the path and leaves the raw one."""
+        if scope["type"] == "http":
+            scope["path"] = scope["path"].removeprefix("/v1")
+        await app(scope, receive, send)
+
+    server = uvicorn.Server(uvicorn.Config(versioned, log_config=None, timeout_graceful_shutdown=2))
     with socket.create_server(("127.0.0.1", 0)) as listener:
         thread = threading.Thread(target=server.run, args=[[listener]])
         thread.start()

@@ -2,8 +2,9 @@
 
 import pytest
 
+from perdure import StateError
 from perdure.eventstore.opening import open_store
-from perdure.eventstore.store import SessionKey
+from perdure.eventstore.store import Fence, SessionKey
 from perdure.projections.changes import Changes
 from perdure.server.schemas import StreamFrame
 from perdure.server.views import Views
@@ -86,6 +87,18 @@ def test_a_tool_name_that_arrives_late_reaches_the_client():
 
     [change] = changes_of(story.entries)[-1]
     assert [(call.name, call.content) for call in change.item.tool_calls] == [("look", "{}")]
+
+
+async def test_a_read_that_a_delete_overtakes_is_not_called_damage(store, monkeypatch):
+    log, read = await save(store, equal_turns(2).entries), store.read
+
+    async def read_after_delete(*arguments, **options):
+        await store.delete(Fence(log.id, log.epoch, (await store.owner()).generation))
+        return await read(*arguments, **options)
+
+    monkeypatch.setattr(store, "read", read_after_delete)
+    with pytest.raises(StateError, match="deleted just now"):
+        await Views(store, KEY, None).snapshot(10, None)
 
 
 async def test_reading_costs_no_more_in_a_long_log_than_in_a_short_one(store, monkeypatch):

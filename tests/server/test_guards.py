@@ -97,6 +97,7 @@ def test_a_bad_cursor_is_refused_before_streaming(chat, cursor):
         ("api/sessions/%ff", 400, "session id"),
         ("api/sessions/%00", 400, "session id"),
         pytest.param("api/sessions/" + "x" * 513, 400, "1 to 512", id="long"),
+        ("api/sessions/perdure:one-off:1", 400, "reserved"),
         ("api/nothing", 404, "no GET /api/nothing"),
         ("api/sessions/x/turns", 405, "no GET /api/sessions/x/turns"),
     ],
@@ -108,8 +109,10 @@ def test_a_bad_address(http, path, status, cause):
     assert cause in error
 
 
-@pytest.mark.parametrize("host", ["localhost:1", "LOCALHOST", "127.0.0.2:1", "[::1]:1"])
-def test_loopback_goes_by_any_of_its_names(http, host):
+@pytest.mark.parametrize(
+    "host", ["localhost:1", "LOCALHOST", "127.0.0.2:1", "[::1]:1", "Named.example:1"]
+)
+def test_loopback_and_named_hosts_are_answered(http, host):
     ok(http.get("api/sessions", headers={"host": host, "origin": f"http://{host}"}))
 
 
@@ -214,6 +217,8 @@ def test_the_user_function_can_refuse(connect):
     users = connect("/users")
 
     assert refusal(users.get("api/sessions"))[0] == 401
+    lost = users.get("api/sessions", headers={"x-user": "lost"})
+    assert refusal(lost) == (404, '{"code":"no such tenant"}')
     assert refusal(users.get("api/sessions", headers={"x-user": ""}))[0] == 401
     assert refusal(users.get("api/sessions", headers={"x-user": "banned"})) == (
         403,
@@ -238,6 +243,8 @@ async def test_a_runtime_that_is_not_open_answers_503():
         {"user": "someone"},
         {"token": ""},
         {"token": "two words"},
+        {"hosts": "chat"},
+        {"hosts": ["chat.example:443"]},
         {"origins": PARTNER},
         {"origins": [f"{PARTNER}/"]},
         {"origins": ["*"]},

@@ -109,7 +109,7 @@ def test_approvals_approve_edit_and_deny(chat, stage):
     assert stage.ledger("lookup") == []
     ok(chat.post("/approvals", request_id=ids[2], approved=False, reason="Not now"))
     ok(chat.post("/approvals", request_id=ids[1], approved=True, arguments=edited))
-    ok(chat.post("/approvals", request_id=ids[0], approved=True))
+    ok(chat.post("/approvals", request_id=ids[0], approved=True, reason=""))
 
     items = chat.until("completed")["items"]
     assert [item["status"] for item in items[1:4]] == ["success", "success", "denied"]
@@ -164,8 +164,6 @@ def test_an_unknown_outcome_is_reconciled(chat, stage, decision, told):
     stage.wait_for("transfer")
     ok(chat.post("/interrupt"))
     snapshot = chat.until("interrupted")
-    while not snapshot["uncertainTools"]:
-        snapshot = chat.snapshot()
     [call_id] = snapshot["uncertainTools"]
 
     assert (snapshot["historicalMessages"], snapshot["workingMessages"]) == (2, 1)
@@ -219,7 +217,7 @@ def test_sessions_are_listed_by_agent_and_page(connect):
     assert "a" not in ok(connect().get("api/sessions"))["sessions"]
 
 
-@pytest.mark.parametrize("prefix", ["", "/users"])
+@pytest.mark.parametrize("prefix", ["", "/users", "/v1"])
 @pytest.mark.parametrize("id", ["a/events", "50%2F50", "会话 1?#", "x:7", "../up", "tab\tstop"])
 def test_any_id_is_its_own_session(connect, prefix, id):
     chat = Chat(connect(prefix, headers={"x-user": "ids"}), id)
@@ -229,6 +227,8 @@ def test_any_id_is_its_own_session(connect, prefix, id):
 
     assert (chat.snapshot()["sessionId"], chat.texts()) == (id, ["hi"])
     assert len(ok(chat.get("/events", after=cursor))) == 3
+    with chat.stream(headers={"Last-Event-ID": f"{id}:2".encode()}) as stream:
+        assert next(iter(stream))["seq"] == 3
     ok(chat.delete())
 
 
@@ -237,6 +237,7 @@ def test_health_and_the_openapi_document(http, connect):
     stream = document["paths"]["/api/sessions/{session_id}/stream"]["get"]["responses"]
 
     assert ok(http.get("healthz")) == {"status": "ok"}
+    assert http.head("healthz").status_code == 200
     assert list(stream) == ["200", "4XX", "5XX"]
     assert list(stream["200"]["content"]) == ["text/event-stream"]
     assert list(stream["4XX"]["content"]) == ["application/json"]

@@ -16,6 +16,10 @@ from tests.server.serving import Server
 from tests.support import PATIENCE_SECONDS, is_running, sigkill, tree, wait_until
 
 TOKEN = "a-long-secret"
+HALF_A_REQUEST = (
+    f"POST /api/sessions/x/turns HTTP/1.1\r\nHost: localhost\r\nAuthorization: Bearer {TOKEN}\r\n"
+    "Content-Length: 100\r\n\r\n{"
+).encode()
 
 
 def refused(*arguments, cwd):
@@ -29,6 +33,10 @@ def refused(*arguments, cwd):
 
 def test_another_address_needs_a_token(tmp_path):
     assert "needs a token. Set PERDURE_TOKEN" in refused("--host", "0.0.0.0", cwd=tmp_path)
+
+
+def test_a_host_with_a_port_is_told_apart(tmp_path):
+    assert "Use --port" in refused("--host", "localhost:9000", cwd=tmp_path)
 
 
 def test_a_taken_port_is_refused_before_anything_starts(tmp_path):
@@ -65,11 +73,16 @@ def test_sigterm_drains_and_the_next_server_goes_on_until_its_ray_dies(server, s
         assert "PERDURE_TOKEN" not in psutil.Process(charge["pid"]).environ()
 
         # An open stream does not hold the server up, and a running tool does.
-        with writing.stream() as stream:
+        with (
+            writing.stream() as stream,
+            socket.create_connection(("127.0.0.1", server.port)) as half,
+        ):
+            half.sendall(HALF_A_REQUEST)
             writing.submit(stage.script(["So far", gate("written"), ", so good"]))
             frames = stream.through("model/chunk")
             old.send_signal(signal.SIGTERM)
             frames += stream
+            assert half.recv(100).startswith(b"HTTP/1.1 503")
         wait_until(lambda: not is_listening(server))
         old.send_signal(signal.SIGTERM)
         server.launch()
@@ -90,7 +103,9 @@ def test_sigterm_drains_and_the_next_server_goes_on_until_its_ray_dies(server, s
         assert (paying.texts()[1:], len(stage.ledger("charge"))) == (["charged", "Done"], 1)
         ok(http.get("healthz"))
 
-    assert server.output() == f"Serving puppet at {server.url}\n" * 2
+    serving = f"Serving puppet at {server.url}"
+    stopping = "Stopping. Open turns continue at the next start."
+    assert server.output().splitlines() == [serving, stopping, serving]
     sigkill(tree(server.process.pid)[1:])
     assert server.process.wait(PATIENCE_SECONDS) == 1
     assert "perdure: The embedded Ray has died." in server.output()

@@ -4,6 +4,7 @@ import sqlite3
 
 import httpx
 
+from perdure import following
 from perdure.server import feeds, reads
 from tests.runtime.observe import actors
 from tests.runtime.puppet import call, gate
@@ -21,6 +22,19 @@ def epoch(site, chat):
     with contextlib.closing(sqlite3.connect(site.store)) as store:
         query = "SELECT epoch FROM perdure_logs WHERE session_id = ?"
         return store.execute(query, [chat.id]).fetchone()
+
+
+def count_looks(monkeypatch):
+    """A list that grows each time a stream has waited for events, which it now does briefly."""
+    looks, wait = [], following._next_update
+
+    async def counted(*arguments):
+        looks.append(await wait(*arguments))
+        return looks[-1]
+
+    monkeypatch.setattr(following, "RECHECK_SECONDS", 0.05)
+    monkeypatch.setattr(following, "_next_update", counted)
+    return looks
 
 
 def test_frames_are_pushed_as_they_commit_and_keep_a_snapshot_current(chat, stage, monkeypatch):
@@ -71,9 +85,11 @@ def test_the_later_cursor_wins(chat):
             assert next(iter(stream))["seq"] == 6
 
 
-def test_reading_wakes_nothing_and_leaving_stops_nothing(site, http, chat, stage):
+def test_reading_wakes_nothing_and_leaving_stops_nothing(site, chat, stage, monkeypatch):
+    looks = count_looks(monkeypatch)
     with chat.stream():
         chat.snapshot()
+        wait_until(lambda: len(looks) > 3)
         assert epoch(site, chat) is None
     with chat.stream() as stream:
         chat.submit(stage.script(["so far", gate("go"), " and on"]))
@@ -85,14 +101,11 @@ def test_reading_wakes_nothing_and_leaving_stops_nothing(site, http, chat, stage
     assert (chat.texts()[-1], len(stage.ledger("model"))) == ("so far and on", 1)
 
 
-def test_a_stream_outlasts_the_actor_of_its_session(site, chat):
+def test_a_stream_outlasts_the_actor_of_its_session(chat):
     snapshot = chat.call("one")
-    before = epoch(site, chat)
 
     with chat.stream(snapshot["cursor"]) as stream:
         sigkill(actors("SessionActor"))
-        wait_until(lambda: len(actors("SessionActor")) >= 1)
-        assert epoch(site, chat) == before, "a reader woke the session"
         chat.submit("two")
         frames = stream.through("turn/completed")
 
@@ -126,6 +139,18 @@ def test_a_stream_ends_with_its_session(chat):
         ok(chat.delete())
         assert list(stream) == []
     assert refusal(chat.get("/stream", after=cursor))[0] == 400
+
+
+def test_a_stream_of_a_damaged_log_says_so(site, chat):
+    chat.call("hello")
+    with contextlib.closing(sqlite3.connect(site.store)) as store, store:
+        log = "(SELECT id FROM perdure_logs WHERE session_id = ?)"
+        store.execute(f"DELETE FROM perdure_events WHERE seq = 3 AND log_id = {log}", [chat.id])
+
+    with chat.stream() as stream:
+        [block] = stream.blocks
+    assert block.startswith('event: error\ndata: {"error":"Event 3 is missing.')
+    assert refusal(chat.get())[0] == 500
 
 
 def test_a_quiet_stream_is_kept_alive(chat, monkeypatch):

@@ -1,9 +1,9 @@
 // Server-sent events over fetch. EventSource sends no token, and hides statuses and keepalives.
-import { unreachable } from "./api.js";
+import { ApiError, unreachable } from "./api.js";
 
 const SILENCE_MS = 40_000; // the server speaks every 15 s
 
-/** Yields `{id, data}` for each event, and `{}` for each comment. */
+/** Yields `{id, data}` for each event, and `{}` for each comment. An `error` event throws. */
 export async function* readStream(api, cursor, signal) {
   const hangUp = new AbortController();
   let watchdog;
@@ -27,7 +27,9 @@ export async function* readStream(api, cursor, signal) {
       for (const line of lines) {
         if (line.startsWith("id: ")) event.id = line.slice("id: ".length);
         else if (line.startsWith("data: ")) event.data = line.slice("data: ".length);
+        else if (line.startsWith("event: ")) event.type = line.slice("event: ".length);
         else if (line === "") {
+          if (event.type === "error") throw new ApiError(500, JSON.parse(event.data).error);
           yield event;
           event = {};
         }

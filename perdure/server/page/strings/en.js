@@ -89,7 +89,7 @@ export default {
   "placeholder.inject": "Add something the agent should know…",
   "hint.submit": "Enter sends. Shift+Enter starts a new line.",
   "hint.queued": "This will wait for the current turn.",
-  "hint.asked": "Reply in the form above. A message sent here waits its turn.",
+  "hint.asked": "Reply in the form above. What you send here waits.",
   "hint.steer": "This joins the running turn at its next step.",
   "hint.nothingToSteer": "Nothing is running, so there is nothing to steer.",
   "hint.inject": "This joins the context and starts no work.",
