@@ -1,5 +1,6 @@
 """Turning whatever users, models and tools produce into text that JSON and every store accept."""
 
+from pydantic import ValidationError
 from pydantic_core import to_json
 
 
@@ -26,6 +27,14 @@ def excerpt(text: str, limit: int) -> str:
         return text
     half = limit // 2
     return f"{text[:half]}\n[… {len(text) - 2 * half:,} characters left out …]\n{text[-half:]}"
+
+
+def problems(error: ValidationError) -> str:
+    """What is wrong and where, without the values, which may be large or secret."""
+    return "; ".join(
+        ": ".join(filter(None, [".".join(map(str, each["loc"])), each["msg"]]))
+        for each in error.errors()[:20]
+    )
 
 
 def error_detail(error: BaseException) -> str:

@@ -1,4 +1,4 @@
-"""Errors hold one message and nothing else, so they cross process boundaries intact."""
+"""Errors hold only plain values, so they cross process boundaries intact."""
 
 
 class PerdureError(Exception):

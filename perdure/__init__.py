@@ -1,7 +1,15 @@
 """A runtime for LLM agents whose conversations outlive any process."""
 
 from perdure.actors.agent.agent import Agent
-from perdure.actors.agent.model import Model, ModelRequest, ToolCallChunk, ToolSchema
+from perdure.actors.agent.model import (
+    Model,
+    ModelError,
+    ModelRequest,
+    ThinkingChunk,
+    ToolCallChunk,
+    ToolSchema,
+)
+from perdure.actors.agent.options import ExecutionConfig, GenerateOptions
 from perdure.actors.agent.signature import ToolContext
 from perdure.actors.agent.tools import Suspend, Tool, tool
 from perdure.actors.errors import (
@@ -17,7 +25,8 @@ from perdure.events import Event
 from perdure.eventstore.errors import PerdureError, StoreError, StoreOwnedError
 from perdure.projections.events import Pending
 from perdure.projections.items import Item
-from perdure.projections.messages import Message, Text, ToolResult, ToolUse, Usage
+from perdure.projections.media import Audio, Image, Video
+from perdure.projections.messages import Message, Text, Thinking, ToolResult, ToolUse, Usage
 from perdure.projections.snapshot import Snapshot
 from perdure.projections.turns import Outcome, TurnState, Waiting
 from perdure.reading import SessionInfo
@@ -32,13 +41,18 @@ __all__ = [
     "AsyncRuntime",
     "AsyncSession",
     "AsyncTurn",
+    "Audio",
     "ConfigurationError",
     "Deny",
     "Event",
+    "ExecutionConfig",
+    "GenerateOptions",
+    "Image",
     "InputError",
     "Item",
     "Message",
     "Model",
+    "ModelError",
     "ModelRequest",
     "Outcome",
     "Pending",
@@ -52,6 +66,8 @@ __all__ = [
     "StoreOwnedError",
     "Suspend",
     "Text",
+    "Thinking",
+    "ThinkingChunk",
     "Tool",
     "ToolCallChunk",
     "ToolContext",
@@ -64,6 +80,7 @@ __all__ = [
     "TurnTimeoutError",
     "UnavailableError",
     "Usage",
+    "Video",
     "Waiting",
     "tool",
 ]

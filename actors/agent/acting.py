@@ -14,7 +14,7 @@ from perdure.actors.agent.definition import Definition
 from perdure.actors.agent.signature import ToolContext
 from perdure.actors.agent.tools import Suspend
 from perdure.actors.effects import CutOff, Returned, Suspended
-from perdure.actors.text import as_text, describe_error, error_detail, excerpt, storable
+from perdure.actors.text import as_text, describe_error, error_detail, excerpt, problems, storable
 from perdure.projections.messages import ToolUse
 
 Ending = Returned | Suspended | CutOff
@@ -37,7 +37,7 @@ async def act(agent: Definition, call: ToolUse, context: ToolContext) -> Ending:
         try:
             bound = tool.bind(call.arguments, context)
         except ValidationError as error:
-            return _error(f"The tool was not run: its arguments are wrong. {_problems(error)}")
+            return _error(f"The tool was not run: its arguments are wrong. {problems(error)}")
         if tool.external:
             return Suspended("The result of this tool comes from outside.")
         value = bound() if inspect.iscoroutinefunction(bound) else await _in_thread(bound)
@@ -85,12 +85,6 @@ async def _in_thread(function: Callable[[], Any]) -> Any:
         except asyncio.CancelledError:
             continue  # A thread cannot be stopped, so its real outcome is the one to report.
     return done.result()
-
-
-def _problems(error: ValidationError) -> str:
-    return "; ".join(
-        f"{'.'.join(map(str, each['loc']))}: {each['msg']}" for each in error.errors()[:20]
-    )
 
 
 def _error(text: str) -> Returned:

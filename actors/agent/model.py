@@ -1,9 +1,11 @@
 """What perdure needs of a language model."""
 
-from collections.abc import AsyncIterator, Sequence
-from dataclasses import dataclass
+from collections.abc import AsyncIterator, Iterator, Sequence
+from dataclasses import dataclass, field
 from typing import Any, Protocol, runtime_checkable
 
+from perdure.actors.agent.options import GenerateOptions
+from perdure.eventstore.errors import PerdureError
 from perdure.projections.messages import Message, Usage
 
 
@@ -20,6 +22,7 @@ class ModelRequest:
     messages: Sequence[Message]
     """The instructions, if any, as a system message; then the working context."""
     tools: Sequence[ToolSchema] = ()
+    options: GenerateOptions = field(default_factory=GenerateOptions)
 
 
 @dataclass(frozen=True)
@@ -31,12 +34,57 @@ class ToolCallChunk:
     """The whole name, on any one or more of the call's chunks."""
     arguments: str = ""
     """The next fragment of the arguments' JSON text."""
+    provider_data: dict[str, Any] | None = None
+    """JSON that comes back on the block in later requests, such as a signature. The last counts."""
+
+
+@dataclass(frozen=True)
+class ThinkingChunk:
+    """More reasoning text. Chunks with the same `index` make up one block."""
+
+    text: str = ""
+    index: int = 0
+    provider_data: dict[str, Any] | None = None
+    """JSON that comes back on the block in later requests, such as a signature. The last counts."""
+
+
+ModelChunk = str | ThinkingChunk | ToolCallChunk | Usage
+
+
+class ModelError(PerdureError):
+    """A model gave no complete reply. The message goes into the log, so it must hold no key.
+
+    Args:
+        status: The HTTP status, if there was one.
+        retry_after: Seconds that the provider asked to be left alone.
+        transient: Whether another attempt may succeed. By default, for 408, 429 and 5xx.
+    """
+
+    def __init__(
+        self,
+        message: str,
+        *,
+        status: int | None = None,
+        retry_after: float | None = None,
+        transient: bool | None = None,
+    ) -> None:
+        super().__init__(message)
+        self.status = status
+        self.retry_after = retry_after
+        self.transient = is_transient_status(status) if transient is None else transient
+
+
+def is_transient_status(status: object) -> bool:
+    return isinstance(status, int) and (status in (408, 429) or 500 <= status <= 599)
 
 
 @runtime_checkable
 class Model(Protocol):
-    """Any picklable object with this method. Create connections on first use, not before."""
+    """Any picklable object with this method. Create connections on first use, not before.
 
-    def stream(self, request: ModelRequest) -> AsyncIterator[str | ToolCallChunk | Usage]:
-        """Yield one reply. Raise if it is incomplete. An interrupt cancels the iteration."""
+    If it has `options`, a `GenerateOptions`, they are the defaults under the agent's.
+    """
+
+    def stream(self, request: ModelRequest) -> AsyncIterator[ModelChunk] | Iterator[ModelChunk]:
+        """Yield one reply, and raise if it is incomplete. A plain generator runs in a thread."""
         ...

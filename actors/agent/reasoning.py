@@ -34,7 +34,7 @@ async def reason(
     calls: dict[int, _PartialCall] = {}
     usage = None
     size = 0
-    stream = agent.model.stream(_request(agent, context, effect))
+    stream: Any = agent.model.stream(_request(agent, context, effect))
     try:
         async for piece in stream:
             if isinstance(piece, str):
