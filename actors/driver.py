@@ -5,7 +5,7 @@ import contextlib
 from collections.abc import Sequence
 
 from perdure.actors.agent.actor import AgentActor
-from perdure.actors.agent.definition import Parcel
+from perdure.actors.agent.parcel import Parcel
 from perdure.actors.cluster.connection import Embedded
 from perdure.actors.cluster.fleet import SUPERVISOR, Fleet
 from perdure.actors.errors import UnavailableError, closed_error

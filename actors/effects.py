@@ -1,18 +1,28 @@
 """What a session asks an agent's worker to do, and what the worker reports back."""
 
-from typing import NamedTuple
+from typing import Any, Literal, NamedTuple
 
-from perdure.eventstore.events import Record
+from perdure.eventstore.events import Payload, Record
 from perdure.eventstore.store import SessionKey
 from perdure.projections.events import CutOffCause, Purpose, RequestKind
-from perdure.projections.messages import ResultState, ToolUse, Usage
-from perdure.projections.state import Dispatch
+from perdure.projections.messages import Message, Part, ResultState, ToolUse
+from perdure.projections.permissions import Behavior, Rule
+from perdure.projections.state import Backoff, CustomKind, Dispatch
 
 
 class Reason(NamedTuple):
     dispatch: Dispatch
     model_call_id: str
     purpose: Purpose
+    turn_id: str = ""
+    run_id: str | None = None
+    # The turn so far:
+    steps: int = 0
+    tool_calls: int = 0
+    repairs: int = 0
+    tokens: int = 0
+    backoff: Backoff = Backoff()
+    output_schema: dict[str, Any] | None = None
 
 
 class RunTool(NamedTuple):
@@ -24,17 +34,20 @@ class RunTool(NamedTuple):
     stop: bool
     abandoned: bool  # the log knows that it would not stop, and waits only for its result
     approved: bool = False
+    failures: int = 0
+    answers: tuple[tuple[str, str], ...] = ()
 
 
 Effect = Reason | RunTool
 
 
 class Fragment(NamedTuple):
-    """More of the reply's text or, with `call_id`, of that call's arguments."""
+    """More of the reply's text, of its thinking or, with `call_id`, of that call's arguments."""
 
     text: str
     call_id: str | None = None
     name: str = ""
+    thinking: bool = False
 
 
 class Streamed(NamedTuple):
@@ -42,20 +55,48 @@ class Streamed(NamedTuple):
     fragment: Fragment
 
 
+class Prepared(NamedTuple):
+    """What hooks did before the model was called. Its one `hook/decision` counts as the chunk."""
+
+    number: int
+    events: tuple[Payload, ...]
+
+
+class Ruling(NamedTuple):
+    """Whether a call may run. With `error` it cannot, and nobody had to decide."""
+
+    behavior: Behavior | Literal["error"]
+    reason: str = ""
+    by: str = ""
+    expires_in: float | None = None
+
+
 class Requested(NamedTuple):
     call: ToolUse
     idempotent: bool
-    needs_approval: bool = False
+    sequential: bool = False
+    ruling: Ruling | None = None
 
 
 class Replied(NamedTuple):
-    text: str
+    message: Message
     calls: tuple[Requested, ...] = ()
-    usage: Usage | None = None
+    reason: str | None = None
+    hint: str | None = None  # why the model has to try again
+    events: tuple[Payload, ...] = ()
 
 
 class ModelFailed(NamedTuple):
     error: str
+    reason: str = "ERROR"
+
+
+class Retry(NamedTuple):
+    """The attempt failed, and another is due."""
+
+    error: str
+    after_seconds: float
+    fallback: int | None = None
 
 
 class Progressed(NamedTuple):
@@ -63,21 +104,33 @@ class Progressed(NamedTuple):
     notes: tuple[str, ...]
 
 
+class Asked(NamedTuple):
+    number: int
+    question: str
+    schema: dict[str, Any] | None = None
+
+
 class Returned(NamedTuple):
     state: ResultState
     text: str
+    media: tuple[Part, ...] = ()
+    events: tuple[Payload, ...] = ()
 
 
 class Suspended(NamedTuple):
     reason: str
     kind: RequestKind = "external_execution"
+    expires_in: float | None = None
 
 
 class CutOff(NamedTuple):
     cause: CutOffCause
+    detail: str | None = None
 
 
-News = Streamed | Replied | ModelFailed | Progressed | Returned | Suspended | CutOff
+Chunk = Streamed | Prepared | Progressed | Asked
+Ending = Replied | ModelFailed | Retry | Returned | Suspended | CutOff
+News = Chunk | Ending
 
 
 class Report(NamedTuple):
@@ -98,13 +151,16 @@ class Order(NamedTuple):
     epoch: int
     head: int
     effects: tuple[Effect, ...]
-    messages: tuple[Record, ...] = ()
-    messages_after: int | None = None  # if set, `messages` has all those after this seq
+    rules: tuple[Rule, ...] = ()
+    custom_kinds: tuple[CustomKind, ...] = ()
+    records: tuple[Record, ...] = ()
+    records_after: int | None = None  # if set, `records` has all that a worker folds after this seq
 
 
 class Greeting(NamedTuple):
     worker: str  # new with each process
     max_iterations: int
+    max_tool_calls: int | None = None
 
 
 class Workers(NamedTuple):

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from pydantic import BaseModel
 
-from perdure.actors.agent.definition import Parcel
+from perdure.actors.agent.parcel import Parcel
 from perdure.actors.cluster import connection
 from perdure.actors.cluster.connection import Cluster, Embedded
 from perdure.actors.settings import ONE_OFF, Charter, Settings

@@ -11,7 +11,7 @@ from collections.abc import Coroutine
 from typing import Any
 
 from perdure.actors import limits
-from perdure.actors.agent.definition import dies_loading
+from perdure.actors.agent.parcel import dies_loading
 from perdure.actors.agent.worker import AgentWorker
 from perdure.actors.channel import RECONNECT_SECONDS, BrokenChannelError, Caller
 from perdure.actors.cluster.fleet import Actor, Fleet
@@ -79,6 +79,12 @@ class Supervisor:
 
     async def drain(self) -> None:
         await self._pool.drain()
+        await asyncio.gather(*(self._close(each) for all in self._roster.values() for each in all))
+
+    async def _close(self, actor: str) -> None:
+        caller: Caller[AgentWorker] = Caller(self._fleet.endpoint(actor))
+        with contextlib.closing(caller), contextlib.suppress(BrokenChannelError, TimeoutError):
+            await asyncio.wait_for(caller.ask(AgentWorker.close), limits.CLOSE_SECONDS)
 
     async def _check_loaded(self, agent: str, actor: str) -> None:
         for _ in range(limits.LOAD_ATTEMPTS):

@@ -49,7 +49,12 @@ class Payload(Data):
     """What an event says. `type` and `version` are stored; the class's name and path are not."""
 
     type: ClassVar[str]
+    """One that ends in `/*` stands for a family, whose members say what their `stored_type` is."""
     version: ClassVar[int] = 1
+
+    @property
+    def stored_type(self) -> str:
+        return self.type
 
 
 _CHECKSUMMED = "\x1f".join(["{}"] * 8)
@@ -84,7 +89,7 @@ class Entry(NamedTuple):
     def encode(self) -> Record:
         seq, at, turn_id, run_id, payload, key = self
         data = payload.model_dump_json(exclude_none=True)
-        return Record(seq, payload.type, payload.version, at, turn_id, run_id, key, data)
+        return Record(seq, payload.stored_type, payload.version, at, turn_id, run_id, key, data)
 
 
 class Vocabulary:
@@ -95,7 +100,8 @@ class Vocabulary:
 
     def decode(self, record: Record) -> Entry:
         seq, name, version, at, turn_id, run_id, key, data = record
-        if (known := self._payloads.get((name, version))) is None:
+        known = self._payloads.get((name, version))
+        if (known := known or self._payloads.get((f"{name.split('/')[0]}/*", version))) is None:
             raise DamagedLogError(
                 f"Event {seq} is {name!r} version {version}, which this release does not know. "
                 "Upgrade perdure to open this session."

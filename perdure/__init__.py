@@ -1,6 +1,9 @@
 """A runtime for LLM agents whose conversations outlive any process."""
 
 from perdure.actors.agent.agent import Agent
+from perdure.actors.agent.capabilities import Capability
+from perdure.actors.agent.context import Context, ToolContext
+from perdure.actors.agent.custom import CustomEvent, reducer
 from perdure.actors.agent.model import (
     Model,
     ModelError,
@@ -10,8 +13,9 @@ from perdure.actors.agent.model import (
     ToolSchema,
 )
 from perdure.actors.agent.options import ExecutionConfig, GenerateOptions
-from perdure.actors.agent.signature import ToolContext
-from perdure.actors.agent.tools import Suspend, Tool, tool
+from perdure.actors.agent.permissions import Permissions
+from perdure.actors.agent.toolkit import ToolGroup, Toolkit, ToolsEquipped
+from perdure.actors.agent.tools import OutcomeUnknown, Suspend, Tool, tool
 from perdure.actors.errors import (
     AccessError,
     ConfigurationError,
@@ -27,6 +31,7 @@ from perdure.projections.events import Pending
 from perdure.projections.items import Item
 from perdure.projections.media import Audio, Image, Video
 from perdure.projections.messages import Message, Text, Thinking, ToolResult, ToolUse, Usage
+from perdure.projections.permissions import Rule
 from perdure.projections.snapshot import Snapshot
 from perdure.projections.turns import Outcome, TurnState, Waiting
 from perdure.reading import SessionInfo
@@ -42,7 +47,10 @@ __all__ = [
     "AsyncSession",
     "AsyncTurn",
     "Audio",
+    "Capability",
     "ConfigurationError",
+    "Context",
+    "CustomEvent",
     "Deny",
     "Event",
     "ExecutionConfig",
@@ -55,8 +63,11 @@ __all__ = [
     "ModelError",
     "ModelRequest",
     "Outcome",
+    "OutcomeUnknown",
     "Pending",
     "PerdureError",
+    "Permissions",
+    "Rule",
     "Runtime",
     "Session",
     "SessionInfo",
@@ -71,9 +82,12 @@ __all__ = [
     "Tool",
     "ToolCallChunk",
     "ToolContext",
+    "ToolGroup",
     "ToolResult",
     "ToolSchema",
     "ToolUse",
+    "Toolkit",
+    "ToolsEquipped",
     "Turn",
     "TurnFailedError",
     "TurnState",
@@ -82,5 +96,6 @@ __all__ = [
     "Usage",
     "Video",
     "Waiting",
+    "reducer",
     "tool",
 ]

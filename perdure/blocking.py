@@ -10,8 +10,10 @@ from concurrent.futures import CancelledError
 from typing import Any, Self, TypeVar
 
 from perdure.actors.agent.agent import Agent
+from perdure.actors.agent.capabilities import Capability
 from perdure.actors.errors import closed_error
 from perdure.actors.settings import Placement
+from perdure.checks import Input
 from perdure.events import Event
 from perdure.eventstore.opening import DEFAULT_STORE
 from perdure.projections.snapshot import DEFAULT_ITEMS, Snapshot
@@ -87,9 +89,9 @@ class Turn:
         self._loop = loop
         self._turn = turn
 
-    def wait(self, timeout: float | None = None) -> Outcome:
+    def wait(self, timeout: float | None = None, *, output: Any = None) -> Outcome:
         """Return when the turn ends, needs a person, or is parked. Raises if it failed."""
-        return self._loop.run(self._turn.wait(timeout))
+        return self._loop.run(self._turn.wait(timeout, output=output))
 
     def events(self) -> Generator[Event, None, None]:
         """The turn's events, from the command that gave this handle until `wait` would return."""
@@ -114,29 +116,34 @@ class Session:
 
     def call(
         self,
-        message: str | None = None,
+        message: Input | None = None,
         *,
         request_id: str | None = None,
         timeout: float | None = None,
+        output: Any = None,
     ) -> Outcome:
         """Submit a turn and wait for it. Raises if it failed."""
-        return self._loop.run(self._session.call(message, request_id=request_id, timeout=timeout))
+        return self._loop.run(
+            self._session.call(message, request_id=request_id, timeout=timeout, output=output)
+        )
 
-    def submit(self, message: str | None = None, *, request_id: str | None = None) -> Turn:
+    def submit(
+        self, message: Input | None = None, *, request_id: str | None = None, output: Any = None
+    ) -> Turn:
         """Queue a turn. The same `request_id` and message give the same turn, however often."""
-        return self._turn(self._session.submit(message, request_id=request_id))
+        return self._turn(self._session.submit(message, request_id=request_id, output=output))
 
     def stream(
-        self, message: str | None = None, *, request_id: str | None = None
+        self, message: Input | None = None, *, request_id: str | None = None
     ) -> Generator[Event, None, None]:
         """Submit a turn and yield its committed events. Leaving early does not stop it."""
         return self.submit(message, request_id=request_id).events()
 
-    def steer(self, message: str, *, request_id: str | None = None) -> Turn:
+    def steer(self, message: Input, *, request_id: str | None = None) -> Turn:
         """Add a message to the running turn's next step, forcing one more if need be."""
         return self._turn(self._session.steer(message, request_id=request_id))
 
-    def inject(self, message: str, *, request_id: str | None = None) -> None:
+    def inject(self, message: Input, *, request_id: str | None = None) -> None:
         """Add a message to the context without starting any work."""
         self._loop.run(self._session.inject(message, request_id=request_id))
 
@@ -177,6 +184,14 @@ class Session:
     def events(self, after: int | str = 0, *, follow: bool = False) -> Generator[Event, None, None]:
         """The log after a seq or a cursor. With `follow`, go on until the session is deleted."""
         return self._loop.iterate(self._session.events(after, follow=follow))
+
+    def media(self, id: str) -> bytes:
+        """The data of a block whose source is `stored`."""
+        return self._loop.run(self._session.media(id))
+
+    def state(self, capability: Capability) -> Any:
+        """What the capability's reducers make of this session's events."""
+        return self._loop.run(self._session.state(capability))
 
     def fork(self, new_id: str, *, at: str | None = None) -> "Session":
         """Copy the history through the turn `at`, or all that is finished, into a new session."""
@@ -245,9 +260,16 @@ class Runtime:
         """A handle on a conversation. With `user`, it creates and reaches only that user's."""
         return Session(self._loop, self._runtime.session(agent, id, user=user))
 
-    def call(self, agent: Agent | str, message: str, *, timeout: float | None = None) -> Outcome:
+    def call(
+        self,
+        agent: Agent | str,
+        message: Input,
+        *,
+        timeout: float | None = None,
+        output: Any = None,
+    ) -> Outcome:
         """One turn, in a session that is deleted when this returns or raises."""
-        return self._loop.run(self._runtime.call(agent, message, timeout=timeout))
+        return self._loop.run(self._runtime.call(agent, message, timeout=timeout, output=output))
 
     def sessions(
         self,

@@ -1,9 +1,17 @@
 """Refusing bad arguments in the caller's process, before anything is sent or stored."""
 
+from collections.abc import Sequence
+
 from perdure.actors import limits
 from perdure.actors.errors import InputError
+from perdure.actors.media import detach
 from perdure.actors.settings import ONE_OFF
 from perdure.actors.text import as_text, storable
+from perdure.projections.events import MediaStored
+from perdure.projections.media import Audio, Image, StoredSource, Video
+from perdure.projections.messages import Part, Text
+
+Input = str | Part | Sequence[str | Part]
 
 
 def checked_id(value: object, what: str) -> str:
@@ -33,6 +41,30 @@ def checked_text(value: object, what: str) -> str:
     if not value.strip():
         raise InputError(f"The {what} is blank. Write something in it.")
     return _within_limit(storable(value), what)
+
+
+def checked_message(value: object) -> tuple[tuple[Part, ...], tuple[MediaStored, ...]]:
+    """A message's blocks as they are stored, and the data behind them."""
+    if isinstance(value, str):
+        return (Text(text=checked_text(value, "message")),), ()
+    parts: list[Part] = []
+    for each in value if isinstance(value, list | tuple) else [value]:
+        if isinstance(each, str | Text):
+            text = each if isinstance(each, str) else each.text
+            parts += [Text(text=storable(text))] if text.strip() else []
+        elif not isinstance(each, Image | Audio | Video):
+            raise InputError(
+                "The message must be a string, or a list of strings and Image, Audio or Video "
+                f"blocks, not {type(each).__name__}."
+            )
+        elif isinstance(each.source, StoredSource):
+            raise InputError("Send the data of a stored block, which session.media(id) gives.")
+        else:
+            parts.append(each)
+    if not parts or len(parts) > limits.PARTS:
+        raise InputError(f"A message has 1 to {limits.PARTS:,} parts that are not blank.")
+    _within_limit("".join(each.text for each in parts if each.type == "text"), "message")
+    return detach(parts)
 
 
 def checked_result(value: object, what: str) -> str:

@@ -6,16 +6,16 @@ import math
 import os
 from collections import Counter
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, Self, get_args
+from typing import TYPE_CHECKING, Any, Self, get_args
 
 from perdure import reading
 from perdure.actors.agent.agent import Agent
-from perdure.actors.agent.definition import pack, refuse_while_loading
+from perdure.actors.agent.parcel import pack, refuse_while_loading
 from perdure.actors.errors import ConfigurationError, InputError, closed_error
 from perdure.actors.membership import Terms, take_part
 from perdure.actors.settings import ONE_OFF, Placement, Settings
 from perdure.actors.text import storable
-from perdure.checks import checked_id, checked_session_id
+from perdure.checks import Input, checked_id, checked_session_id
 from perdure.eventstore.events import new_id, now_ms
 from perdure.eventstore.opening import DEFAULT_STORE, MEMORY, open_store
 from perdure.eventstore.store import SessionKey
@@ -101,17 +101,20 @@ class AsyncRuntime:
     def session(self, agent: Agent | str, id: str, *, user: str | None = None) -> AsyncSession:
         """A handle on a conversation. With `user`, it creates and reaches only that user's."""
         key = SessionKey(self._name_of(agent), checked_session_id(id))
-        return AsyncSession(self._driver, key, None if user is None else checked_id(user, "user"))
+        return self._session(key, None if user is None else checked_id(user, "user"))
 
     async def call(
-        self, agent: Agent | str, message: str, *, timeout: float | None = None
+        self,
+        agent: Agent | str,
+        message: Input,
+        *,
+        timeout: float | None = None,
+        output: Any = None,
     ) -> Outcome:
         """One turn, in a session that is deleted when this returns or raises."""
-        session = AsyncSession(
-            self._driver, SessionKey(self._name_of(agent), ONE_OFF + new_id()), None
-        )
+        session = self._session(SessionKey(self._name_of(agent), ONE_OFF + new_id()), None)
         try:
-            return await session.call(message, timeout=timeout)
+            return await session.call(message, timeout=timeout, output=output)
         except TurnTimeoutError:
             raise TurnTimeoutError(f"The one-off call was given up after {timeout:g} s.") from None
         finally:
@@ -142,6 +145,10 @@ class AsyncRuntime:
         if self._started is None:
             raise closed_error()
         return self._started
+
+    def _session(self, key: SessionKey, user: str | None) -> AsyncSession:
+        output = next((each.output for each in self._agents if each.name == key.agent), None)
+        return AsyncSession(self._driver, key, user, output)
 
     def _name_of(self, agent: Agent | str) -> str:
         name = agent.name if isinstance(agent, Agent) else agent

@@ -1,16 +1,23 @@
 """A handle on one conversation."""
 
 import asyncio
+from base64 import b64decode
 from collections.abc import AsyncGenerator, Generator
 from typing import TYPE_CHECKING, Any, Self
 
 from perdure import following, reading
+from perdure.actors.agent.capabilities import Bundle, Capability
+from perdure.actors.agent.definition import reducers_of
+from perdure.actors.agent.output import Output
 from perdure.actors.errors import InputError, StateError, StillStoppingError
+from perdure.actors.media import read_media
 from perdure.actors.session import commands as cmd
 from perdure.actors.session.host import SessionHost
 from perdure.approvals import Approve, Deny, checked_verdict
 from perdure.checks import (
+    Input,
     checked_id,
+    checked_message,
     checked_result,
     checked_session_id,
     checked_text,
@@ -19,12 +26,12 @@ from perdure.checks import (
 from perdure.events import Event
 from perdure.eventstore.events import new_id
 from perdure.eventstore.store import EventStore, LogInfo, SessionKey
-from perdure.projections.events import turn_key
+from perdure.projections.events import CUSTOM, Custom, decode, turn_key
 from perdure.projections.messages import InputKind
 from perdure.projections.replay import replay
 from perdure.projections.snapshot import DEFAULT_ITEMS, Snapshot
 from perdure.projections.turns import Outcome
-from perdure.turn import AsyncTurn, send, timed_out, unless_failed
+from perdure.turn import AsyncTurn, Expected, send, timed_out
 
 if TYPE_CHECKING:
     from perdure.actors.driver import Driver
@@ -35,27 +42,33 @@ UNSET: Any = object()  # None is a result like any other
 class AsyncSession:
     """A conversation with one agent. Each command returns once it is durable."""
 
-    def __init__(self, driver: "Driver", key: SessionKey, user: str | None) -> None:
+    def __init__(
+        self, driver: "Driver", key: SessionKey, user: str | None, output: Any = None
+    ) -> None:
         self.agent: str = key.agent
         self.id: str = key.id
         self._driver = driver
         self._key = key
         self._user = user
+        self._output = output
 
     async def call(
         self,
-        message: str | None = None,
+        message: Input | None = None,
         *,
         request_id: str | None = None,
         timeout: float | None = None,
+        output: Any = None,
     ) -> Outcome:
         """Submit a turn and wait for it. With no message, answer from the context so far.
+
+        `output` is a type that this turn's answer must fit, in place of the agent's.
 
         Raises:
             TurnFailedError: The turn failed.
             TurnTimeoutError: `timeout` seconds have passed. The turn goes on.
         """
-        request = self._saying("submit", message, request_id)
+        request = self._saying("submit", message, request_id, output)
         try:
             async with asyncio.timeout(checked_timeout(timeout)):
                 outcome = await self._driver.router.to_session(
@@ -65,28 +78,28 @@ class AsyncSession:
             # However short the wait was, "it goes on" has to be true.
             await self._send(request.command, request.id)
             raise timed_out(timeout) from None
-        return unless_failed(outcome)
+        return Expected(output, self._output).result(outcome)
 
     async def submit(
-        self, message: str | None = None, *, request_id: str | None = None
+        self, message: Input | None = None, *, request_id: str | None = None, output: Any = None
     ) -> AsyncTurn:
         """Queue a turn. The same `request_id` and message give the same turn, however often."""
-        request = self._saying("submit", message, request_id)
-        return await self._turn(request.command, request.id)
+        request = self._saying("submit", message, request_id, output)
+        return await self._turn(request.command, request.id, output)
 
     async def stream(
-        self, message: str | None = None, *, request_id: str | None = None
+        self, message: Input | None = None, *, request_id: str | None = None
     ) -> AsyncGenerator[Event, None]:
         """Submit a turn and yield its committed events. Leaving early does not stop it."""
         async for event in (await self.submit(message, request_id=request_id)).events():
             yield event
 
-    async def steer(self, message: str, *, request_id: str | None = None) -> AsyncTurn:
+    async def steer(self, message: Input, *, request_id: str | None = None) -> AsyncTurn:
         """Add a message to the running turn's next step, forcing one more if need be."""
         request = self._saying("steer", message, request_id)
         return await self._turn(request.command, request.id)
 
-    async def inject(self, message: str, *, request_id: str | None = None) -> None:
+    async def inject(self, message: Input, *, request_id: str | None = None) -> None:
         """Add a message to the context without starting any work."""
         request = self._saying("inject", message, request_id)
         await self._send(request.command, request.id)
@@ -171,6 +184,27 @@ class AsyncSession:
             async for event in reading.stored_events(self._store, log.id, seq, log.head):
                 yield event
 
+    async def media(self, id: str) -> bytes:
+        """The data of a block whose source is `stored`."""
+        log = await self._describe()
+        if (data := log and await read_media(self._store, log.id, checked_id(id, "id"))) is None:
+            raise InputError(f"This session holds no media with the id {id!r:.80}.")
+        return b64decode(data)
+
+    async def state(self, capability: Capability) -> Any:
+        """What the capability's reducers make of this session's events."""
+        bundle = Bundle(capability)
+        if not bundle.reducers:
+            raise InputError(f"{bundle.name} has no reducer, and so no state.")
+        reducers = reducers_of(bundle)
+        states = reducers.initial()
+        if log := await self._describe():
+            types = {CUSTOM + each.event.type for each in bundle.reducers}
+            async for record in self._store.scan(log.id, after=0, through=log.head, types=types):
+                if isinstance(event := decode(record).payload, Custom):
+                    reducers.apply(states, event)
+        return states[bundle.name]
+
     async def fork(self, new_id: str, *, at: str | None = None) -> "AsyncSession":
         """Copy the history through the turn `at` into a new session.
 
@@ -182,7 +216,7 @@ class AsyncSession:
             raise StateError("This session has no finished turn to fork from.")
         fork = cmd.Fork(self._key, log.id, through)
         await send(self._driver, key, fork, f"fork:{log.id}:{through}")
-        return AsyncSession(self._driver, key, self._user)
+        return AsyncSession(self._driver, key, self._user, self._output)
 
     async def delete(self) -> None:
         """Stop the session's work and erase its log. The id can then be used afresh."""
@@ -196,18 +230,24 @@ class AsyncSession:
     async def _describe(self) -> LogInfo | None:
         return await reading.describe(self._store, self._key, self._user)
 
-    def _saying(self, kind: InputKind, message: str | None, request_id: str | None) -> cmd.Request:
-        text = None if message is None and kind == "submit" else checked_text(message, "message")
+    def _saying(
+        self, kind: InputKind, message: Input | None, request_id: str | None, output: Any = None
+    ) -> cmd.Request:
+        silent = message is None and kind == "submit"
+        content, media = (None, ()) if silent else checked_message(message)
+        schema = None if output is None else Output.of_type(output).schema
         id = new_id() if request_id is None else checked_id(request_id, "request_id")
-        return cmd.Request(id, cmd.Say(kind, text), self._user)
+        return cmd.Request(id, cmd.Say(kind, content, media, schema), self._user)
 
     async def _send(self, command: cmd.Command, id: str | None = None) -> cmd.Receipt | None:
         return await send(self._driver, self._key, command, id, self._user)
 
-    async def _turn(self, command: cmd.Command, id: str | None = None) -> AsyncTurn:
+    async def _turn(
+        self, command: cmd.Command, id: str | None = None, output: Any = None
+    ) -> AsyncTurn:
         receipt = await self._send(command, id)
         assert receipt is not None
-        return AsyncTurn(self._driver, self._key, receipt)
+        return AsyncTurn(self._driver, self._key, receipt, Expected(output, self._output))
 
     async def _wait_until_stopped(self, turn_id: str) -> None:
         await self._driver.router.to_session(

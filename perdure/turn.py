@@ -2,10 +2,14 @@
 
 import asyncio
 from collections.abc import AsyncGenerator
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, NamedTuple
 
+from pydantic import TypeAdapter, ValidationError
+
+from perdure.actors.errors import ConfigurationError
 from perdure.actors.session.commands import Cancel, Command, Receipt, Request, Update
 from perdure.actors.session.host import SessionHost
+from perdure.actors.text import problems
 from perdure.checks import checked_timeout
 from perdure.events import Event
 from perdure.eventstore.errors import PerdureError
@@ -19,7 +23,7 @@ if TYPE_CHECKING:
 
 
 class TurnFailedError(PerdureError):
-    """The model call failed. The turn can be resumed while it is the session's latest."""
+    """A model call or a hook failed, or a limit was reached. The latest turn can be resumed."""
 
     def __init__(self, outcome: Outcome) -> None:
         super().__init__(outcome)
@@ -33,18 +37,48 @@ class TurnTimeoutError(PerdureError, TimeoutError):
     """The wait is over, but the turn goes on."""
 
 
+class Expected(NamedTuple):
+    """The types that a turn's structured output may have."""
+
+    by_caller: Any
+    by_agent: Any
+
+    def result(self, outcome: Outcome) -> Outcome:
+        if outcome.status == "failed":
+            raise TurnFailedError(outcome)
+        kind = self.by_agent if self.by_caller is None else self.by_caller
+        if kind is None or outcome.reason != "STRUCTURED_OUTPUT":
+            return outcome
+        try:
+            value = TypeAdapter(kind).validate_json(outcome.text)
+        except ValidationError as error:
+            if self.by_caller is None:
+                return outcome  # it was asked for with another type, so it stays plain JSON
+            raise ConfigurationError(
+                f"The answer of turn {outcome.turn_id} fits the JSON Schema of {kind!r}, but not "
+                f"its validators ({problems(error)}). For the model to repair that, give the type "
+                "to Agent(output=...)."
+            ) from None
+        return outcome.model_copy(update={"output": value})
+
+
 class AsyncTurn:
     """A turn that is durably accepted. It runs whether or not anyone waits for it."""
 
-    def __init__(self, driver: "Driver", key: SessionKey, receipt: Receipt) -> None:
+    def __init__(
+        self, driver: "Driver", key: SessionKey, receipt: Receipt, expected: Expected
+    ) -> None:
         assert receipt.turn_id is not None
         self.id: str = receipt.turn_id
         self._driver = driver
         self._key = key
         self._receipt = receipt
+        self._expected = expected
 
-    async def wait(self, timeout: float | None = None) -> Outcome:
+    async def wait(self, timeout: float | None = None, *, output: Any = None) -> Outcome:
         """Return when the turn ends, needs a person, or is parked behind one that does.
+
+        `output` is the type that the turn was submitted with, if this handle came from elsewhere.
 
         Raises:
             TurnFailedError: The turn failed.
@@ -56,7 +90,8 @@ class AsyncTurn:
         except TimeoutError:
             raise timed_out(timeout) from None
         assert update.outcome is not None
-        return unless_failed(update.outcome)
+        expected = self._expected if output is None else Expected(output, None)
+        return expected.result(update.outcome)
 
     async def events(self) -> AsyncGenerator[Event, None]:
         """The turn's events, from the command that gave this handle until `wait` would return."""
@@ -94,12 +129,6 @@ async def send(
     return await driver.router.to_session(
         key, lambda host: host.ask(SessionHost.command, key, request)
     )
-
-
-def unless_failed(outcome: Outcome) -> Outcome:
-    if outcome.status == "failed":
-        raise TurnFailedError(outcome)
-    return outcome
 
 
 def timed_out(timeout: float | None) -> TurnTimeoutError:

@@ -14,7 +14,7 @@ from perdure.eventstore.store import EventStore
 from perdure.projections import events as ev
 from perdure.projections.items import STEP_STARTS, Item, Items
 from perdure.projections.messages import INPUT_KIND, Usage
-from perdure.projections.transcript import WITH_MESSAGE, WorkingContext
+from perdure.projections.transcript import WITH_MESSAGE, WorkingContext, added_by
 from perdure.projections.turns import TurnState, Waiting, stated_by
 
 
@@ -29,6 +29,14 @@ class AppendText(Data):
     """More of the item's first block: a reply's `text`, or a call's raw `content`."""
 
     op: Literal["text"] = "text"
+    id: str
+    text: str
+
+
+class AppendThinking(Data):
+    """More of a reply's second block."""
+
+    op: Literal["thinking"] = "thinking"
     id: str
     text: str
 
@@ -86,6 +94,7 @@ class AddCounts(Data):
 Change = Annotated[
     PutItem
     | AppendText
+    | AppendThinking
     | AppendProgress
     | DropItem
     | PutTurn
@@ -123,11 +132,17 @@ class Changes:
         self._items = Items()
         self._context = WorkingContext()
         self._streamed: dict[str, str] = {}  # each open item's tool name, which may arrive late
+        self._thinking: set[str] = set()
 
     def _item_change(self, entry: Entry, id: str) -> Change:
         match entry.payload:
             case ev.ToolChunk(chunk=notes):
                 return AppendProgress(id=id, notes=notes)
+            case ev.ModelChunk(chunk=chunk) if chunk.thinking:
+                if id in self._thinking:
+                    return AppendThinking(id=id, text=chunk.thinking)
+                self._thinking.add(id)
+                self._streamed[id] = ""
             case ev.ModelChunk(chunk=chunk):
                 calls = chunk.tool_calls
                 name = calls[0].name if calls else ""
@@ -145,6 +160,8 @@ class Changes:
                 working_messages=len(self._context.messages) - before,
                 usage=entry.payload.message.usage or Usage(),
             )
+        elif isinstance(entry.payload, ev.HookDecided) and (added := added_by(entry.payload)):
+            yield AddCounts(historical_messages=0, working_messages=added, usage=Usage())
 
 
 def _session_changes(entry: Entry) -> Iterator[Change]:

@@ -2,19 +2,25 @@
 
 from typing import Any, ClassVar, Literal
 
+from pydantic import JsonValue
+
 from perdure.eventstore.events import Data, Payload, Vocabulary
 from perdure.projections.messages import Content, InputKind, Message, ToolUse, Usage
+from perdure.projections.permissions import Rule
 
 TurnStatus = Literal[
     "queued", "running", "suspended", "interrupted", "completed", "failed", "cancelled"
 ]
 Purpose = Literal["REASONING", "SUMMARY"]
 StopIntent = Literal["interrupt", "cancel"]
-RequestKind = Literal["external_execution", "confirmation", "unknown_outcome"]
+RequestKind = Literal["external_execution", "question", "confirmation", "unknown_outcome"]
+CUSTOM = "custom/"
 
 CutOffCause = Literal[
-    "stopped",  # a person stopped the turn, and the tool has ended
-    "abandoned",  # a person stopped the turn, but the tool runs on and may still report
+    "unstarted",  # a person stopped the turn before the tool began
+    "stopped",  # a person or a timeout stopped it, and the tool has ended
+    "abandoned",  # a person or a timeout stopped it, but the tool runs on and may still report
+    "undetermined",  # the tool itself cannot tell whether it took effect
     "lost",  # the agent's process died, perhaps through no fault of this call
     "crashed",  # a process that ran nothing but this call died
     "redeclared",  # it was due to run again, but its tool is no longer idempotent
@@ -31,6 +37,10 @@ def turn_key(turn_id: str) -> str:
     return f"turn:{turn_id}"
 
 
+def media_key(media_id: str) -> str:
+    return f"media:{media_id}"
+
+
 class SessionCreated(Payload):
     type = "session/created"
     agent: str
@@ -45,12 +55,23 @@ class SessionForked(Payload):
     source_log: str
 
 
+class MediaStored(Payload):
+    """The data behind every `stored` source with this id. A log holds it once."""
+
+    type = "media/stored"
+    id: str
+    data: str
+    """Base64."""
+
+
 class InputReceived(Payload):
     """Accepted, but not yet part of the conversation. A `message/user` makes it so."""
 
     type = "input/received"
     kind: InputKind
     message: Message | None = None
+    output_schema: dict[str, Any] | None = None
+    """What this turn's answer must fit."""
 
 
 class UserMessage(Payload):
@@ -141,6 +162,8 @@ class AssistantMessage(Payload):
 
     type = "message/assistant"
     message: Message
+    reason: str | None = None
+    """Why a reply calls no tool, unless that is `MODEL_STOP`."""
 
 
 class ModelEnded(Payload):
@@ -157,16 +180,22 @@ class ModelRetried(Payload):
     type = "model/retry"
     model_call_id: str
     reason: str
+    retry_at: int | None = None
+    """When, after a failure of the model. None after a death of the agent's process."""
+    fallback: int | None = None
+    """The fallback model that takes over, counting from 1."""
 
 
 class ToolRequested(Payload):
     type = "tool/requested"
     call: ToolUse
     idempotent: bool
+    sequential: bool | None = None
+    """It runs alone, after the calls before it."""
 
 
 class ToolDecided(Payload):
-    """A person's verdict on a call that needs approval."""
+    """A verdict on whether a call may run."""
 
     type = "tool/decision"
     tool_call_id: str
@@ -174,6 +203,10 @@ class ToolDecided(Payload):
     reason: str | None = None
     arguments: dict[str, Any] | None = None
     """These replace the model's."""
+    by: str | None = None
+    """The rule, mode, hook or check that decided. None for a person."""
+    rules: tuple[Rule, ...] | None = None
+    """These hold for the rest of the session."""
 
 
 class ToolDispatched(Payload):
@@ -193,10 +226,29 @@ class ToolChunk(Payload):
     """Progress notes, in order."""
 
 
+class ToolAnswered(Payload):
+    """The answer to a question that the tool asked while it ran."""
+
+    type = "tool/answer"
+    tool_call_id: str
+    question: str
+    answer: str
+
+
+class ToolRetried(Payload):
+    """An attempt at an idempotent call failed, and another follows."""
+
+    type = "tool/retry"
+    tool_call_id: str
+    reason: str
+    retry_at: int
+
+
 class ToolCutOff(Payload):
     type = "tool/cutoff"
     tool_call_id: str
     cause: CutOffCause
+    detail: str | None = None
 
 
 class ToolFinished(Payload):
@@ -214,6 +266,11 @@ class Pending(Data):
     """`unknown_outcome` takes `reconcile`, and the others take `respond`."""
     call: ToolUse
     reason: str
+    """Why it waits. For a `question`, the question."""
+    expires_at: int | None = None
+    """When an approval counts as denied, in milliseconds since the epoch."""
+    answer_schema: dict[str, Any] | None = None
+    """The JSON Schema that the tool hopes its question's answer will fit."""
 
     @property
     def call_id(self) -> str:
@@ -226,6 +283,8 @@ class InteractionRequested(Payload):
     kind: RequestKind
     call: ToolUse
     reason: str
+    expires_at: int | None = None
+    answer_schema: dict[str, Any] | None = None
 
 
 class InteractionResolved(Payload):
@@ -242,9 +301,48 @@ class RecoveryApplied(Payload):
     reason: str | None = None
 
 
+class Span(Data):
+    """A run of the messages that a hook was given, by their ids."""
+
+    first: str
+    last: str
+
+
+class HookDecided(Payload):
+    """What the hooks of one point decided. What they left alone is left out."""
+
+    type = "hook/decision"
+    point: str
+    changed_by: tuple[str, ...]
+    tool_call_id: str | None = None
+    stop: str | None = None
+    """The turn ends with this reply."""
+    replaced: tuple[str, ...] | None = None
+    """The ids of the messages that `messages` replace for good."""
+    messages: tuple[Span | Message, ...] | None = None
+    instructions: str | None = None
+    tools: tuple[str, ...] | None = None
+    options: dict[str, Any] | None = None
+
+
+class Custom(Payload):
+    """An event of a capability's. Only that capability's reducers look into `data`."""
+
+    type = f"{CUSTOM}*"
+    name: str
+    data_version: int
+    required: bool
+    data: JsonValue
+
+    @property
+    def stored_type(self) -> str:
+        return CUSTOM + self.name
+
+
 PAYLOADS: tuple[type[Payload], ...] = (
     SessionCreated,
     SessionForked,
+    MediaStored,
     InputReceived,
     UserMessage,
     TurnStarted,
@@ -266,11 +364,15 @@ PAYLOADS: tuple[type[Payload], ...] = (
     ToolDecided,
     ToolDispatched,
     ToolChunk,
+    ToolAnswered,
+    ToolRetried,
     ToolCutOff,
     ToolFinished,
     InteractionRequested,
     InteractionResolved,
     RecoveryApplied,
+    HookDecided,
+    Custom,
 )
 
 decode = Vocabulary(PAYLOADS).decode

@@ -6,7 +6,17 @@ from typing import Literal
 
 from perdure.eventstore.events import Entry
 from perdure.projections import events as ev
-from perdure.projections.messages import INPUT_KIND, Block, Content, InputKind, Role, Text, ToolUse
+from perdure.projections.messages import (
+    INPUT_KIND,
+    Block,
+    Content,
+    InputKind,
+    Message,
+    Role,
+    Text,
+    Thinking,
+    ToolUse,
+)
 
 ItemStatus = Literal[
     "generating",
@@ -28,7 +38,7 @@ STEP_STARTS = frozenset({ev.UserMessage.type, ev.ModelDispatched.type})
 
 
 class Item(Content):
-    """A message, or a tool call with its result."""
+    """A message, or a tool call with its result. A reply has its text first, then any thinking."""
 
     id: str
     kind: Literal["message", "tool"]
@@ -40,7 +50,7 @@ class Item(Content):
     status: ItemStatus
     progress: tuple[str, ...] = ()
     input_kind: InputKind | None = None
-    """Marks a message that was steered or injected."""
+    """Marks a message that was steered or injected, or is a hint."""
 
 
 @dataclass
@@ -81,7 +91,7 @@ class Items:
             run_id=draft.opened.run_id,
             seq=draft.opened.seq,
             status=draft.status,
-            content=tuple(draft.blocks) or (_join(draft.fragments),),
+            content=tuple(draft.blocks) or _join(draft.fragments),
             progress=tuple(draft.progress),
             input_kind=metadata.get(INPUT_KIND),
         )
@@ -106,10 +116,7 @@ class Items:
                 draft.fragments += chunk.content
                 self._streaming.add(id)
             case ev.AssistantMessage(message=message):
-                self._streaming.clear()
-                if message.text or not message.tool_calls:
-                    text = [Text(text=message.text)]
-                    self._put(f"model:{message.id}", entry, "assistant", "completed", text)
+                self._complete(entry, message)
             case ev.ModelEnded():
                 for id in self._end_streaming():
                     self._drafts[id].status = "interrupted"
@@ -127,6 +134,10 @@ class Items:
                 self._set(entry, call_id, "running").progress.clear()
             case ev.ToolChunk(tool_call_id=call_id, chunk=notes):
                 self._touch(_tool_id(entry, call_id)).progress += notes
+            case ev.ToolAnswered(tool_call_id=call_id):
+                self._set(entry, call_id, "running")
+            case ev.ToolRetried(tool_call_id=call_id, reason=reason):
+                self._set(entry, call_id, "requested").progress.append(reason)
             case ev.ToolCutOff(tool_call_id=call_id):
                 if self._drafts[_tool_id(entry, call_id)].status != "unknown":
                     self._set(entry, call_id, "interrupted")
@@ -137,6 +148,16 @@ class Items:
             case ev.ToolFinished(tool_call_id=call_id, message=message):
                 [result] = message.tool_results
                 self._set(entry, call_id, result.state).blocks.append(result)
+
+    def _complete(self, entry: Entry, reply: Message) -> None:
+        kept = {_tool_id(entry, call.id) for call in reply.tool_calls}
+        if reply.text or reply.thinking or not kept:
+            kept.add(id := f"model:{reply.id}")
+            self._put(id, entry, "assistant", "completed", _said(reply))
+        # A hook or a structured answer can leave out what was streamed.
+        self._streaming -= kept
+        for id in self._end_streaming():
+            del self._drafts[id]
 
     def _put(
         self, id: str, entry: Entry, role: Role, status: ItemStatus, blocks: Iterable[Block] = ()
@@ -156,18 +177,22 @@ class Items:
         return self._drafts[id]
 
     def _end_streaming(self) -> list[str]:
-        self._touched += sorted(self._streaming)
-        self._streaming.clear()
-        return self._touched
+        ended, self._streaming = sorted(self._streaming), set()
+        self._touched += ended
+        return ended
 
 
-def _join(fragments: list[Block]) -> Block:
-    """One block from its streamed fragments."""
+def _join(fragments: list[Block]) -> tuple[Block, ...]:
     last = fragments[-1]
     if isinstance(last, ToolUse):
         raw = "".join(each.content or "" for each in fragments if each.type == "tool_use")
-        return ToolUse(id=last.id, name=last.name, content=raw)
-    return Text(text="".join(each.text for each in fragments if each.type == "text"))
+        return (ToolUse(id=last.id, name=last.name, content=raw),)
+    return _said(Content.model_construct(content=tuple(fragments)))
+
+
+def _said(reply: Content) -> tuple[Block, ...]:
+    thinking = (Thinking(thinking=reply.thinking),) if reply.thinking else ()
+    return (Text(text=reply.text), *thinking)
 
 
 def _tool_id(entry: Entry, call_id: str) -> str:

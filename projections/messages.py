@@ -11,10 +11,13 @@ from perdure.projections.media import Audio, Image, Video
 
 Role = Literal["system", "user", "assistant", "tool"]
 ResultState = Literal["success", "error", "denied", "cancelled", "unknown"]
-InputKind = Literal["submit", "steer", "inject"]
+InputKind = Literal["submit", "steer", "inject", "hint"]
 
 INPUT_KIND = "chat_input_kind"
-"""The metadata key that marks a steered or injected message."""
+"""The metadata key that marks a steered or injected message, or a hint from the agent's code."""
+
+STRUCTURED_OUTPUT = "_structured_output"
+"""The metadata key of a reply's validated value."""
 
 
 class Usage(Data):

@@ -8,7 +8,8 @@ from typing import Any, NamedTuple
 from perdure.eventstore.events import Entry
 from perdure.projections import events as ev
 from perdure.projections.messages import INPUT_KIND, Message, ToolUse, Usage
-from perdure.projections.transcript import WITH_MESSAGE
+from perdure.projections.permissions import Rule
+from perdure.projections.transcript import WITH_MESSAGE, added_by
 
 FINISHED = ("completed", "failed", "cancelled")
 TITLE_CHARS = 80
@@ -20,6 +21,20 @@ class Dispatch(NamedTuple):
     seq: int
     worker: str
     chunks: int = 0
+
+
+class Backoff(NamedTuple):
+    """Where a step or a call stands after attempts that failed."""
+
+    failures: int = 0
+    until: int = 0
+    fallback: int = 0  # the model in use; 0 is the agent's own
+
+
+class CustomKind(NamedTuple):
+    name: str
+    version: int
+    required: bool
 
 
 class ModelCall(NamedTuple):
@@ -38,8 +53,11 @@ class Call(NamedTuple):
     cutoffs: tuple[ev.CutOffCause, ...] = ()
     dispatched: bool = False
     asked_at: int = 0  # the seq of `request`
-    approved: bool = False
+    approved: bool = False  # by a person
     edited: bool = False  # a person changed its arguments
+    sequential: bool = False
+    backoff: Backoff = Backoff()
+    answers: tuple[tuple[str, str], ...] = ()  # each with its question
 
     @property
     def ready(self) -> bool:
@@ -48,6 +66,10 @@ class Call(NamedTuple):
     @property
     def running(self) -> bool:
         return self.dispatch is not None and self.request is None
+
+    @property
+    def asking(self) -> bool:
+        return self.request is not None and self.request.kind == "question"
 
 
 class Turn(NamedTuple):
@@ -58,8 +80,12 @@ class Turn(NamedTuple):
     model: ModelCall | None = None
     calls: tuple[Call, ...] = ()
     steps: int = 0
-    retries: int = 0  # of the current step
-    answered: ev.Purpose | None = None  # the latest message is a reply that calls no tool
+    tool_calls: int = 0
+    repairs: int = 0  # replies of this run that were sent back
+    losses: int = 0  # of the agent's process, in the current step
+    backoff: Backoff = Backoff()
+    output_schema: dict[str, Any] | None = None
+    answered: str | None = None  # why the latest message is a reply that calls no tool
     reply_seq: int | None = None
     text: str = ""  # of that reply
     usage: Usage | None = None
@@ -74,6 +100,7 @@ class Turn(NamedTuple):
 class Queued(NamedTuple):
     turn_id: str
     message: Message | None
+    output_schema: dict[str, Any] | None = None
 
 
 class SessionState(NamedTuple):
@@ -87,6 +114,9 @@ class SessionState(NamedTuple):
     finished_at: int = 0  # the seq at which a started turn last finished
     messages: int = 0
     working_messages: int = 0  # a reply that calls tools counts once all their results are in
+    added_by_hooks: int = 0  # messages; less those that they removed
+    rules: tuple[Rule, ...] = ()
+    custom_kinds: tuple[CustomKind, ...] = ()
 
     @property
     def open_turn(self) -> Turn | None:
@@ -110,7 +140,7 @@ class SessionState(NamedTuple):
 
     @property
     def steered(self) -> bool:
-        return any(message.metadata.get(INPUT_KIND) == "steer" for message in self.inputs)
+        return any(each.metadata.get(INPUT_KIND) in ("steer", "hint") for each in self.inputs)
 
 
 def evolve(state: SessionState, entry: Entry) -> SessionState:
@@ -121,7 +151,7 @@ def evolve(state: SessionState, entry: Entry) -> SessionState:
     if isinstance(entry.payload, WITH_MESSAGE):
         changes["messages"] = state.messages + 1
         if not (entry.payload.message.tool_calls or (turn and turn.calls)):
-            changes["working_messages"] = state.messages + 1
+            changes["working_messages"] = state.messages + 1 + state.added_by_hooks
     return state._replace(seq=entry.seq, **changes)
 
 
@@ -129,14 +159,17 @@ def _session_changes(state: SessionState, entry: Entry) -> dict[str, Any]:
     match entry.payload:
         case ev.SessionCreated(user=user):
             return {"user": user}
-        case ev.InputReceived(kind="submit", message=message) if entry.turn_id:
-            return {"queue": (*state.queue, Queued(entry.turn_id, message))}
+        case ev.InputReceived(kind="submit", message=message, output_schema=schema) if (
+            entry.turn_id
+        ):
+            return {"queue": (*state.queue, Queued(entry.turn_id, message, schema))}
         case ev.InputReceived(message=message):
             return {"inputs": (*state.inputs, message)}
         case ev.TurnStarted():
-            turn_id, message = state.queue[0]
+            turn_id, message, schema = state.queue[0]
             inputs = (*state.inputs, message) if message else state.inputs
-            return {"turn": Turn(turn_id), "queue": state.queue[1:], "inputs": inputs}
+            turn = Turn(turn_id, output_schema=schema)
+            return {"turn": turn, "queue": state.queue[1:], "inputs": inputs}
         case ev.UserMessage(message=message):
             title = state.title or " ".join(message.text.lstrip()[:TITLE_CHARS].split())
             return {"inputs": state.inputs[1:], "title": title}
@@ -146,21 +179,33 @@ def _session_changes(state: SessionState, entry: Entry) -> dict[str, Any]:
             if state.turn and state.turn.id == entry.turn_id:
                 return {"finished_at": entry.seq}
             return {"queue": tuple(each for each in state.queue if each.turn_id != entry.turn_id)}
+        case ev.ToolDecided(rules=rules) if rules:
+            return {"rules": (*(each for each in state.rules if each not in rules), *rules)}
+        case ev.HookDecided() as decided if added := added_by(decided):
+            return {
+                "added_by_hooks": state.added_by_hooks + added,
+                "working_messages": state.working_messages + added,
+            }
+        case ev.Custom(name=name, data_version=version, required=required):
+            if (kind := CustomKind(name, version, required)) not in state.custom_kinds:
+                return {"custom_kinds": (*state.custom_kinds, kind)}
     return {}
 
 
 def _evolve_turn(turn: Turn, entry: Entry) -> Turn:
     match entry.payload:
-        case ev.ModelChunk() if turn.model:
+        case ev.ModelChunk() | ev.HookDecided() if turn.model:
             return turn._replace(model=turn.model._replace(dispatch=_counted(turn.model.dispatch)))
         case ev.ModelDispatched(model_call_id=id, purpose=purpose, worker=worker):
             return turn._replace(model=ModelCall(id, purpose, Dispatch(entry.seq, worker)))
-        case ev.AssistantMessage(message=message) if turn.model:
+        case ev.AssistantMessage(message=message, reason=reason):
             return turn._replace(
                 model=None,
                 steps=turn.steps + 1,
-                retries=0,
-                answered=None if message.tool_calls else turn.model.purpose,
+                repairs=turn.repairs + (reason == "REPAIR"),
+                losses=0,
+                backoff=Backoff(fallback=turn.backoff.fallback),
+                answered=None if message.tool_calls else reason or "MODEL_STOP",
                 reply_seq=entry.seq,
                 text=message.text,
                 usage=message.usage + (turn.usage or Usage()) if message.usage else turn.usage,
@@ -168,17 +213,23 @@ def _evolve_turn(turn: Turn, entry: Entry) -> Turn:
         case ev.UserMessage():
             return turn._replace(answered=None)
         case ev.RunStarted():
-            return turn._replace(run_id=entry.run_id, status="running", retries=0, error=None)
-        case ev.ToolRequested(call=use, idempotent=idempotent):
-            return turn._replace(calls=(*turn.calls, Call(use, idempotent)))
+            afresh = turn._replace(repairs=0, losses=0, backoff=Backoff(), error=None)
+            return afresh._replace(run_id=entry.run_id, status="running")
+        case ev.ToolRequested(call=use, idempotent=idempotent, sequential=sequential):
+            call = Call(use, idempotent, sequential=bool(sequential))
+            return turn._replace(calls=(*turn.calls, call), tool_calls=turn.tool_calls + 1)
         case ev.ToolFinished(tool_call_id=id):
             return turn._replace(calls=tuple(call for call in turn.calls if call.use.id != id))
         case ev.TurnStopped(status=status, reason=reason, error=error):
             return turn._replace(status=status, stopping=None, reason=reason, error=error)
         case ev.ModelEnded():
             return turn._replace(model=None)
+        case ev.ModelRetried(retry_at=int(until), fallback=int(fallback)):
+            return turn._replace(model=None, backoff=Backoff(0, until, fallback))
+        case ev.ModelRetried(retry_at=int(until)):
+            return turn._replace(model=None, backoff=_failed(turn.backoff, until))
         case ev.ModelRetried():
-            return turn._replace(model=None, retries=turn.retries + 1)
+            return turn._replace(model=None, losses=turn.losses + 1)
         case ev.StopRequested(intent=intent):
             return turn._replace(stopping=intent)
     if not turn.calls:
@@ -190,29 +241,42 @@ def _evolve_call(call: Call, entry: Entry) -> Call:
     match entry.payload:
         case ev.ToolDispatched(tool_call_id=call.use.id, worker=worker):
             return call._replace(dispatch=Dispatch(entry.seq, worker), dispatched=True)
-        case ev.ToolDecided(tool_call_id=call.use.id, approved=approved, arguments=arguments):
+        case ev.ToolDecided(
+            tool_call_id=call.use.id, approved=approved, arguments=arguments, by=None
+        ):
             edited = arguments is not None
             use = call.use.model_copy(update={"input": arguments}) if edited else call.use
             return call._replace(use=use, approved=approved, edited=edited)
         case ev.ToolChunk(tool_call_id=call.use.id) if call.dispatch:
             return call._replace(dispatch=_counted(call.dispatch))
+        case ev.ToolAnswered(tool_call_id=call.use.id, question=question, answer=answer):
+            return call._replace(answers=(*call.answers, (question, answer)))
+        case ev.ToolRetried(tool_call_id=call.use.id, retry_at=until):
+            return call._replace(dispatch=None, backoff=_failed(call.backoff, until))
         case ev.ToolCutOff(tool_call_id=call.use.id, cause=cause):
             # An unsafe call that runs on keeps its dispatch, so that a late result can settle it.
             awaited = cause == "abandoned" and not call.idempotent
             return call._replace(
                 dispatch=call.dispatch if awaited else None,
-                cutoffs=(*call.cutoffs, cause),
+                cutoffs=call.cutoffs if cause == "unstarted" else (*call.cutoffs, cause),
                 idempotent=call.idempotent and cause != "redeclared",
             )
         case ev.InteractionRequested(call=use, kind=kind) as asked if use.id == call.use.id:
             dispatch = call.dispatch if kind == "unknown_outcome" else None
+            if kind == "question" and call.dispatch and not call.idempotent:
+                # It cannot be started again with the answer, so it waits where it is.
+                dispatch = _counted(call.dispatch)
             request = ev.Pending(**dict(asked))
             return call._replace(request=request, dispatch=dispatch, asked_at=entry.seq)
         case ev.InteractionResolved(request_id=id) if (
             call.request and call.request.request_id == id
         ):
-            return call._replace(request=None, dispatch=None)
+            return call._replace(request=None, dispatch=call.dispatch if call.asking else None)
     return call
+
+
+def _failed(backoff: Backoff, until: int) -> Backoff:
+    return backoff._replace(failures=backoff.failures + 1, until=until)
 
 
 def _counted(dispatch: Dispatch) -> Dispatch:

@@ -3,16 +3,36 @@
 from collections.abc import Iterable
 
 from perdure.eventstore.events import Entry
-from perdure.projections.events import AssistantMessage, ToolFinished, UserMessage
+from perdure.projections.events import AssistantMessage, HookDecided, ToolFinished, UserMessage
 from perdure.projections.messages import Message
 
 WITH_MESSAGE = (UserMessage, AssistantMessage, ToolFinished)
-MESSAGE_TYPES = frozenset(payload.type for payload in WITH_MESSAGE)
+CONTEXT_TYPES = frozenset(payload.type for payload in (*WITH_MESSAGE, HookDecided))
 
 
 def transcript(entries: Iterable[Entry]) -> list[Message]:
     """Every complete message, in the order of the log."""
     return [entry.payload.message for entry in entries if isinstance(entry.payload, WITH_MESSAGE)]
+
+
+def added_by(decided: HookDecided) -> int:
+    """How many messages the working context gains by this."""
+    return 0 if decided.replaced is None else len(decided.messages or ()) - len(decided.replaced)
+
+
+def last_messages(messages: list[Message], count: int) -> list[Message]:
+    """Up to the last `count`, starting with a user's and parting no call from its result.
+
+    A turn that is longer than that keeps its latest user message, and at least its latest step.
+    """
+    if (start := len(messages) - count) <= 0:
+        return messages
+    users = [at for at, message in enumerate(messages) if message.role == "user"]
+    if users and users[-1] >= start:
+        return messages[next(at for at in users if at >= start) :]
+    replies = [at for at, message in enumerate(messages) if message.role == "assistant"]
+    first = next((at for at in replies if at > start), replies[-1])
+    return [messages[at] for at in users[-1:]] + messages[first:]
 
 
 class WorkingContext:
@@ -39,3 +59,7 @@ class WorkingContext:
                 if len(self._results) == len(calls):
                     self.messages += [self._reply, *(self._results[call.id] for call in calls)]
                     self._reply, self._results = None, {}
+            case HookDecided(replaced=tuple(replaced), messages=tuple(messages)):
+                while self.messages and self.messages[-1].id in replaced:
+                    self.messages.pop()
+                self.messages += [each for each in messages if isinstance(each, Message)]

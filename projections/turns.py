@@ -1,7 +1,9 @@
 """Where each turn stands, and what it came to."""
 
 from collections.abc import Iterable
-from typing import Self
+from typing import Any, Self
+
+from pydantic_core import from_json
 
 from perdure.eventstore.events import Data, Entry
 from perdure.eventstore.store import EventStore
@@ -37,7 +39,7 @@ class Waiting(Data):
             text = message.text if message else ""
             return cls(id=turn_id, kind="submit", turn_id=turn_id, text=text)
         kind = message.metadata[INPUT_KIND]
-        turn_id = turn_id if kind == "steer" else None
+        turn_id = None if kind == "inject" else turn_id
         return cls(id=message.id, kind=kind, turn_id=turn_id, text=message.text)
 
 
@@ -56,11 +58,8 @@ class Outcome(Data):
     """For a parked turn, the earlier turn that needs a person."""
     usage: Usage = Usage()
     error: str | None = None
-
-    @property
-    def output(self) -> str | None:
-        """The turn's result, once it has completed."""
-        return self.text if self.status == "completed" else None
+    output: Any = None
+    """Once completed, the text or the structured value. None if a hook stopped the turn."""
 
 
 def turn_states(entries: Iterable[Entry]) -> dict[str, TurnState]:
@@ -138,6 +137,7 @@ def live_outcome(state: SessionState, turn_id: str) -> Outcome | None:
         pending=state.pending,
         usage=turn.usage or Usage(),
         error=turn.error,
+        output=_output(turn.status, turn.reason, turn.text),
     )
 
 
@@ -157,11 +157,19 @@ async def read_outcome(store: EventStore, log_id: str, turn_id: str) -> Outcome 
     assert isinstance(ending, ev.TurnStopped)
     seq = ending.reply_seq
     replies = await store.read(log_id, after=seq - 1, through=seq) if seq else []
+    text = "".join(reply.text for reply in transcript(map(ev.decode, replies)))
     return Outcome(
         turn_id=turn_id,
         status=ending.status,
         reason=ending.reason,
-        text="".join(reply.text for reply in transcript(map(ev.decode, replies))),
+        text=text,
         usage=ending.usage or Usage(),
         error=ending.error,
+        output=_output(ending.status, ending.reason, text),
     )
+
+
+def _output(status: ev.TurnStatus, reason: str, text: str) -> Any:
+    if status != "completed" or reason == "HOOK_STOP":
+        return None
+    return from_json(text) if reason == "STRUCTURED_OUTPUT" else text

@@ -7,21 +7,19 @@ import pytest
 from perdure.actors.effects import (
     Greeting,
     Progressed,
-    Replied,
     Report,
-    Requested,
     Returned,
     Workers,
 )
 from perdure.actors.errors import MovedError
-from perdure.actors.session.commands import Cancel, Request, Say
+from perdure.actors.session.commands import Cancel, Request
 from perdure.actors.session.live import LiveSession
 from perdure.eventstore.opening import open_store
 from perdure.eventstore.store import Fence, SessionKey
-from perdure.projections.messages import ToolUse
 from perdure.projections.state import SessionState
+from tests.rules.story import replied, say, unsafe
 
-CHARGE = Replied("", (Requested(ToolUse(id="c", name="charge"), idempotent=False),))
+CHARGE = replied("", unsafe("c"))
 
 
 class Links:
@@ -55,7 +53,7 @@ async def turn():
     log = await store.activate(SessionKey("a", "s"), generation)
     fence = Fence(log.id, log.epoch, generation)
     session = LiveSession(store, links, log, fence, (SessionState(), 0), lambda: None)
-    await session.command(Request("1", Say("submit", "hi")))
+    await session.command(Request("1", say("submit", "hi")))
 
     async def types():
         return [record.type for record in await store.read(log.id)]

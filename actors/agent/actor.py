@@ -3,27 +3,18 @@
 import asyncio
 import contextlib
 import threading
-from collections.abc import Callable
-from dataclasses import replace
-from functools import partial
 from typing import Any
-
-import ray
-from ray.exceptions import RayError
 
 from perdure.actors import limits
 from perdure.actors.agent import strays
-from perdure.actors.agent.acting import Ending, act
-from perdure.actors.agent.definition import Definition, Parcel, dies_loading, unpack
-from perdure.actors.agent.signature import ToolContext
+from perdure.actors.agent.definition import Definition
+from perdure.actors.agent.isolation import Isolation
+from perdure.actors.agent.parcel import Parcel, dies_loading, unpack
 from perdure.actors.agent.worker import AgentWorker
 from perdure.actors.cluster.fleet import Actor, Fleet
-from perdure.actors.effects import CutOff
 from perdure.actors.errors import ConfigurationError
 from perdure.actors.settings import Charter
-from perdure.actors.text import as_text
 from perdure.eventstore.opening import open_store
-from perdure.projections.messages import ToolUse
 
 
 class AgentActor(Actor):
@@ -31,15 +22,15 @@ class AgentActor(Actor):
         store = await open_store(charter.store_url, create=False)
         self._fleet = Fleet(charter)
         self._name = name
-        self._isolated: dict[str, Callable[[object], None]] = {}
         self._parcel: Parcel = self._fleet.recall(name)
+        self._isolation = Isolation(self._fleet, name, self._parcel)
         strays.kill_marked(name)
         strays.hide_sockets()
         agent = self._load()
         strays.mark_children(name)
         loop = (asyncio.get_running_loop(), threading.current_thread())
         threading.Thread(target=_keep_running, args=loop, daemon=True).start()
-        return AgentWorker(agent, store, charter.settings, self._isolate)
+        return AgentWorker(agent, store, charter.settings, self._isolation.run)
 
     def _load(self) -> Definition | ConfigurationError:
         """Loading runs the user's imports, which can kill the process. So it counts its tries."""
@@ -56,29 +47,10 @@ class AgentActor(Actor):
             self._fleet.forget(counter)
 
     async def progress(self, idempotency_key: str, note: str) -> None:
-        """A note from an isolated call."""
-        if report := self._isolated.get(idempotency_key):
-            report(note)
+        await self._isolation.progress(idempotency_key, note)
 
-    async def _isolate(self, call: ToolUse, context: ToolContext) -> Ending:
-        key = context.idempotency_key
-        self._isolated[key] = context.progress
-        relay = partial(_relay, self._fleet.handle(self._name), key)
-        tag = f"{self._name}/{key}/"
-        context = replace(context, _report=relay)
-        task = self._fleet.run_task(_run_alone, self._parcel, tag, call, context)
-        try:
-            ending: Ending = await task
-            return ending
-        except asyncio.CancelledError:
-            ray.cancel(task, force=True)
-            ending = CutOff("stopped")
-        except RayError:
-            ending = CutOff("crashed")
-        finally:
-            self._isolated.pop(key, None)
-        await asyncio.to_thread(strays.kill_marked, tag)
-        return ending
+    async def ask(self, idempotency_key: str, question: str, schema: Any) -> str:
+        return await self._isolation.ask(idempotency_key, question, schema)
 
 
 def _keep_running(loop: asyncio.AbstractEventLoop, rays_thread: threading.Thread) -> None:
@@ -87,15 +59,3 @@ def _keep_running(loop: asyncio.AbstractEventLoop, rays_thread: threading.Thread
     while True:
         with contextlib.suppress(SystemExit, KeyboardInterrupt):
             loop.run_forever()
-
-
-def _run_alone(parcel: Parcel, tag: str, call: ToolUse, context: ToolContext) -> Ending:
-    strays.hide_sockets()
-    agent = unpack(parcel)
-    strays.mark_children(tag)
-    return asyncio.run(act(agent, call, context))
-
-
-def _relay(actor: Any, key: str, note: object) -> None:
-    # Waiting keeps the notes in order, and ahead of the result.
-    actor.progress.remote(key, as_text(note)).future().result()

@@ -1,138 +1,111 @@
-"""Carrying an agent from the driver to its actor. This never touches the store."""
+"""An agent, ready to work: its models resolved, and its capabilities' parts put together."""
 
+import asyncio
 import contextlib
-import inspect
-import os
-import pickle
-import sys
-import threading
-import traceback
-from collections.abc import Iterator
-from pathlib import Path
-from typing import Any, NamedTuple
+import logging
+from collections.abc import Iterable, Iterator, Sequence
+from functools import cached_property
+from typing import Any
 
-import cloudpickle
-
+from perdure.actors import limits
+from perdure.actors.agent import threads
+from perdure.actors.agent.agent import Agent
+from perdure.actors.agent.capabilities import Bundle, as_tools
+from perdure.actors.agent.context import Context
+from perdure.actors.agent.custom import Reducers
+from perdure.actors.agent.dependencies import Dependencies
+from perdure.actors.agent.hooks import HookError, Hooks
 from perdure.actors.agent.model import Model
+from perdure.actors.agent.options import GenerateOptions
+from perdure.actors.agent.retries import Policy
 from perdure.actors.agent.tools import Tool
-from perdure.actors.errors import ConfigurationError
-from perdure.actors.text import describe_error
+from perdure.actors.text import describe_error, storable
 
-_loading = threading.Event()
+Tools = dict[str, Tool[..., Any]]
 
-
-class _OpensRuntimeError(ConfigurationError):
-    pass
+logger = logging.getLogger("perdure")
 
 
-class Definition(NamedTuple):
-    """An `Agent` whose model has been resolved."""
+class Definition:
+    """`models` has the fallbacks after the first. A tool of the agent's replaces a `supplied`."""
 
-    name: str
-    model: Model
-    instructions: str
-    tools: dict[str, Tool[..., Any]]
-    max_iterations: int
+    def __init__(
+        self, agent: Agent, models: Sequence[Model], supplied: Iterable[Tool[..., Any]] = ()
+    ) -> None:
+        self.name = storable(agent.name)
+        self.agent = agent
+        self.models = models
+        self.options = [agent.options.over(_options_of(each)) for each in models]
+        self.policies = [Policy(each.execution, default_attempts=3) for each in self.options]
+        own = {each.name for each in agent.tools}
+        self._supplied = {each.name: each for each in supplied if each.name not in own}
+        self.fixed_tools = (*self._supplied.values(), *agent.tools)
+        self._bundles = list(agent._bundle.all())
+        self.hooks = Hooks(each for bundle in self._bundles for each in bundle.hooks)
+        self.reducers = reducers_of(agent._bundle)
+
+    @cached_property
+    def _dependencies(self) -> Dependencies:
+        return Dependencies(self.agent.deps)
+
+    def policy(self, tool: Tool[..., Any]) -> Policy:
+        return Policy(tool.execution.over(self.agent.tool_execution), default_attempts=1)
+
+    async def deps(self) -> Any:
+        with _blamed("Building the agent's deps"):
+            return await self._dependencies.get()
+
+    async def instructions(self, context: Context) -> str:
+        texts = []
+        for bundle in self._active(context):
+            if callable(text := bundle.capability.instructions):
+                with _blamed(f"{bundle.name}'s instructions"):
+                    if not isinstance(text := await threads.call(text, context), str | None):
+                        raise TypeError(f"They must be text, not {type(text).__name__}.")
+            texts.append(text)
+        return storable("\n\n".join(filter(None, texts)))
+
+    async def tools(self, context: Context, wanted: str | None = None) -> Tools:
+        """Those on offer now. Once it has `wanted`, it asks no further capability."""
+        bundles = self._active(context)
+        tools = self._supplied | {each.name: each for bundle in bundles for each in bundle.tools}
+        for bundle in bundles:
+            if bundle.finds_tools and wanted not in tools:
+                with _blamed(f"Finding the tools of {bundle.name}"):
+                    for each in as_tools(await threads.call(bundle.capability.find_tools, context)):
+                        if tools.setdefault(each.name, each) is not each:
+                            raise ValueError(f"The agent has another tool named {each.name}.")
+        return tools
+
+    async def close(self) -> None:
+        closers = [bundle.capability.close for bundle in reversed(self._bundles)]
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(limits.CLOSE_SECONDS):
+                for close in (*closers, self._dependencies.close):
+                    try:
+                        await threads.call(close)
+                    except Exception as error:
+                        logger.warning("Closing %s failed: %s", self.name, describe_error(error))
+
+    def _active(self, context: Context) -> list[Bundle]:
+        with _blamed("A capability's is_active"):
+            return list(self.agent._bundle.active(context))
 
 
-class Parcel(NamedTuple):
-    """A pickled definition, and the surroundings that its code expects."""
-
-    name: str
-    pickled: bytes
-    import_path: list[str]
-    folder: str
-    environment: dict[str, str]
-
-    def __repr__(self) -> str:
-        return f"<Parcel {self.name}>"  # the fields hold keys
+def reducers_of(root: Bundle) -> Reducers:
+    stateful = [bundle for bundle in root.all() if bundle.reducers]
+    initial = {bundle.name: bundle.capability.initial_state for bundle in stateful}
+    return Reducers(initial, (each for bundle in stateful for each in bundle.reducers))
 
 
-def pack(definition: Definition) -> Parcel:
-    with _unfinished_modules_by_value():
-        pickled = _pickled(definition)
-    # Ray gives each worker variables of its own, which the driver's must not replace.
-    environment = {name: value for name, value in os.environ.items() if name[:4] != "RAY_"}
-    import_path = [str(Path(entry).absolute()) for entry in sys.path]
-    return Parcel(definition.name, pickled, import_path, str(Path.cwd()), environment)
+def _options_of(model: Model) -> GenerateOptions | None:
+    options = getattr(model, "options", None)
+    return options if isinstance(options, GenerateOptions) else None
 
 
 @contextlib.contextmanager
-def _unfinished_modules_by_value() -> Iterator[None]:
-    """A module that opens the runtime while it is imported travels as a script does.
-
-    By name, pickle would wait for that import to end, and the actor would open a runtime too.
-    """
-    registered = cloudpickle.list_registry_pickle_by_value()
-    with contextlib.ExitStack() as restore:
-        for name, module in sys.modules.copy().items():
-            spec: Any = inspect.getattr_static(module, "__spec__", None)  # wakes no lazy module
-            if (
-                getattr(spec, "_initializing", False)
-                and spec.name == name
-                and name not in registered
-            ):
-                cloudpickle.register_pickle_by_value(module)
-                restore.callback(cloudpickle.unregister_pickle_by_value, module)
+def _blamed(what: str) -> Iterator[None]:
+    try:
         yield
-
-
-def _pickled(definition: Definition) -> bytes:
-    try:
-        pickled: bytes = cloudpickle.dumps(definition)
-    except Exception as error:
-        raise ConfigurationError(
-            f"The agent {definition.name!r} cannot be sent to Ray, because of "
-            f"{_unpicklable_part(definition)} ({describe_error(error)}). Create connections, "
-            "locks and files inside the function that uses them, or in a module that it imports."
-        ) from None
-    return pickled
-
-
-def unpack(parcel: Parcel) -> Definition:
-    """Tools then find the modules, relative paths and variables that they had in the driver."""
-    sys.path[:] = dict.fromkeys([*parcel.import_path, *sys.path])
-    os.environ.update(parcel.environment)
-    if Path(parcel.folder).is_dir():
-        os.chdir(parcel.folder)
-    _loading.set()
-    try:
-        definition: Definition = pickle.loads(parcel.pickled)
-    except _OpensRuntimeError as error:
-        frames = traceback.extract_tb(error.__traceback__)
-        file = next((each.filename for each in frames[::-1] if each.name == "<module>"), "a module")
-        raise ConfigurationError(
-            f"The agent {parcel.name!r} needs {file}, which opens a Runtime whenever it is "
-            "imported. Open it under `if __name__ == '__main__':` or in a function, or move the "
-            "agent's tools and model to a module of their own."
-        ) from None
     except (Exception, SystemExit) as error:
-        raise ConfigurationError(
-            f"The agent {parcel.name!r} cannot be loaded in a Ray worker "
-            f"({describe_error(error)}). The modules that it uses must be importable there."
-        ) from None
-    finally:
-        _loading.clear()
-    return definition
-
-
-def refuse_while_loading() -> None:
-    """A runtime opened now would register the agent again, whose new actor would do the same."""
-    if _loading.is_set():
-        raise _OpensRuntimeError("A Runtime cannot be opened while an agent is being loaded.")
-
-
-def dies_loading(agent: str) -> ConfigurationError:
-    return ConfigurationError(
-        f"The process of agent {agent!r} keeps dying while it imports the agent's modules. "
-        "Fix that, and open a Runtime with the agent again."
-    )
-
-
-def _unpicklable_part(definition: Definition) -> str:
-    for name, each in definition.tools.items():
-        try:
-            cloudpickle.dumps(each)
-        except Exception:
-            return f"its tool {name}"
-    return "its model"
+        raise HookError(f"{what} failed: {describe_error(error)}") from None

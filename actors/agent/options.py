@@ -1,6 +1,6 @@
 """How a model is asked, and how calls are timed and retried. Unset fields inherit one by one."""
 
-import random
+import math
 from collections.abc import Callable
 from typing import Annotated, Any, Self
 
@@ -11,7 +11,6 @@ from perdure.actors.text import problems
 
 _Finite = Annotated[float, Field(allow_inf_nan=False)]
 _Count = Annotated[int, Field(ge=1)]
-JITTER = 0.5
 
 
 class _Options(BaseModel):
@@ -22,6 +21,9 @@ class _Options(BaseModel):
             super().__init__(**values)
         except ValidationError as error:
             raise ConfigurationError(f"{type(self).__name__}: {problems(error)}.") from None
+
+    def replace(self, **changes: Any) -> Self:
+        return type(self)(**dict(self) | changes)
 
     def over(self, defaults: Self | None) -> Self:
         """These options, with each unset one taken from `defaults`."""
@@ -43,21 +45,10 @@ class ExecutionConfig(_Options):
     max_attempts: _Count | None = None
     """The first included."""
     initial_backoff: Annotated[_Finite, Field(ge=0)] | None = None
-    max_backoff: Annotated[_Finite, Field(ge=0)] | None = None
+    max_backoff: Annotated[_Finite, Field(ge=0, lt=1e10)] | None = None
     backoff_multiplier: Annotated[_Finite, Field(ge=1)] | None = None
     retry_on: Callable[[Exception], bool] | None = None
     """By default: 429, 5xx, timeouts, broken streams and connection errors."""
-
-    def _backoff(self, failures: int) -> float:
-        """The wait after so many failed attempts. Every field must be set by now."""
-        initial, most, multiplier = self.initial_backoff, self.max_backoff, self.backoff_multiplier
-        assert initial is not None
-        assert most is not None
-        assert multiplier is not None
-        wait = initial
-        for _ in range(failures - 1):
-            wait = min(wait * multiplier, most)
-        return min(min(wait, most) * random.uniform(1 - JITTER, 1 + JITTER), most)
 
 
 class GenerateOptions(_Options):
@@ -84,3 +75,12 @@ class GenerateOptions(_Options):
     stream: bool | None = None
     """With False, no part of a reply is stored or shown until hooks have seen all of it."""
     execution: ExecutionConfig | None = None
+
+
+def check_seconds(value: object, what: str) -> float | None:
+    """None for never."""
+    if value is None or value == math.inf:
+        return None
+    if isinstance(value, bool) or not isinstance(value, int | float) or not 0 < value < 1e10:
+        raise ConfigurationError(f"{what} is a number of seconds above 0, not {value!r:.60}.")
+    return value

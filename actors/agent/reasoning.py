@@ -1,17 +1,24 @@
-"""One model call: from the model's stream to chunks and a whole reply."""
+"""One step of a turn: prepare a request, call the model, and make something of its reply."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
-from typing import Any
-
-from pydantic_core import from_json, to_json
+import asyncio
+from collections.abc import Awaitable, Sequence
 
 from perdure.actors import limits
-from perdure.actors.agent.definition import Definition
-from perdure.actors.agent.model import ModelRequest, ToolCallChunk
-from perdure.actors.effects import Fragment, Reason, Replied, Requested
-from perdure.actors.text import storable
-from perdure.projections.messages import Message, Text, ToolUse, Usage
+from perdure.actors.agent import hooks
+from perdure.actors.agent.context import Context
+from perdure.actors.agent.definition import Definition, Tools
+from perdure.actors.agent.jobs import Job
+from perdure.actors.agent.memory import Memory
+from perdure.actors.agent.model import ModelError, ModelRequest
+from perdure.actors.agent.options import GenerateOptions
+from perdure.actors.agent.output import OUTPUT_TOOL, REMINDER, Output
+from perdure.actors.agent.preparing import Preparation, Stopped
+from perdure.actors.agent.replying import Verdict
+from perdure.actors.agent.streaming import stream_reply
+from perdure.actors.effects import Fragment, ModelFailed, Reason, Replied, Retry
+from perdure.actors.text import describe_error, error_detail, excerpt
+from perdure.projections.messages import INPUT_KIND, Message, Text
+from perdure.projections.permissions import Rule
 
 SUMMARY_PROMPT = (
     "You have reached the limit of steps for this request and can call no more tools. "
@@ -19,95 +26,139 @@ SUMMARY_PROMPT = (
 )
 
 
-@dataclass
-class _PartialCall:
-    id: str
-    name: str = ""
-    fragments: list[str] = field(default_factory=list)
+class Step:
+    def __init__(
+        self,
+        agent: Definition,
+        memory: Memory,
+        effect: Reason,
+        context: Context,
+        remembered: Sequence[Rule],
+        job: Job,
+    ) -> None:
+        self._agent = agent
+        self._memory = memory
+        self._effect = effect
+        self._context = context
+        self._job = job
+        self._summing_up = effect.purpose == "SUMMARY"
+        self._model = min(effect.backoff.fallback, len(agent.models) - 1)
+        self._policy = agent.policies[self._model]
+        self._output = agent.agent._output
+        if (schema := effect.output_schema) and not (
+            self._output and self._output.schema == schema
+        ):
+            self._output = Output.of_schema(schema)
+        self._verdict = Verdict(agent, effect, context, remembered, self._output)
 
+    async def run(self) -> Replied | Retry | ModelFailed:
+        """Raises `HookError`."""
+        if spent := self._spent():
+            return spent
+        try:
+            request, tools = await self._request()
+        except Stopped as stop:
+            return self._verdict.stopped(stop.args[0])
+        try:
+            reply = await self._ask(request)
+        except Exception as error:
+            return await self._failed(error)
+        return await self._verdict.on(reply, tools)
 
-async def reason(
-    agent: Definition, context: Sequence[Message], effect: Reason, emit: Callable[[Fragment], None]
-) -> Replied:
-    """Emits fragments as they come. No call is reported unless the stream ends without error."""
-    text: list[str] = []
-    calls: dict[int, _PartialCall] = {}
-    usage = None
-    size = 0
-    stream: Any = agent.model.stream(_request(agent, context, effect))
-    try:
-        async for piece in stream:
-            if isinstance(piece, str):
-                size += len(piece) or 1
-                if piece:
-                    text.append(storable(piece))
-                    emit(Fragment(text[-1]))
-            elif isinstance(piece, ToolCallChunk):
-                size += len(piece.name) + len(piece.arguments) or 1
-                if effect.purpose == "REASONING":
-                    emit(_extend_call(calls, piece, effect.model_call_id))
-            elif isinstance(piece, Usage):
-                usage = Usage() + piece  # never a subclass, which the session cannot load
-            else:
-                raise TypeError(f"A model yields text, tool calls and Usage, not {piece!r:.80}.")
-            if size > limits.REPLY_CHARS:
-                raise ValueError(f"The reply is longer than {limits.REPLY_CHARS:,} characters.")
-            if len(calls) > limits.CALLS_PER_REPLY:
-                raise ValueError(f"The reply has more than {limits.CALLS_PER_REPLY} tool calls.")
-    finally:
-        # Closing the stream is what closes the model's request.
-        if hasattr(stream, "aclose"):
-            await stream.aclose()
-    requested = tuple(_requested(agent, _whole_call(call)) for call in calls.values())
-    return Replied("".join(text), requested, usage)
-
-
-def _request(agent: Definition, context: Sequence[Message], effect: Reason) -> ModelRequest:
-    messages = list(context)
-    if agent.instructions:
-        content = (Text(text=storable(agent.instructions)),)
-        messages.insert(0, Message(id="instructions", role="system", content=content))
-    if effect.purpose == "REASONING":
-        return ModelRequest(messages, [each.schema for each in agent.tools.values()])
-    messages.append(Message(id="summary", role="user", content=(Text(text=SUMMARY_PROMPT),)))
-    return ModelRequest(messages)
-
-
-def _extend_call(calls: dict[int, _PartialCall], chunk: ToolCallChunk, model_call: str) -> Fragment:
-    # The ids are our own: providers repeat theirs, or leave them out.
-    call = calls.setdefault(chunk.index, _PartialCall(f"call_{model_call}_{len(calls)}"))
-    call.name = storable(chunk.name) or call.name
-    call.fragments.append(storable(chunk.arguments))
-    return Fragment(call.fragments[-1], call.id, call.name)
-
-
-def _whole_call(call: _PartialCall) -> ToolUse:
-    raw = "".join(call.fragments)
-    if (arguments := parse_arguments(raw)) is None:
-        return ToolUse(id=call.id, name=call.name, content=raw)
-    return ToolUse(id=call.id, name=call.name, input=arguments)
-
-
-def parse_arguments(raw: str) -> dict[str, Any] | None:
-    """None unless it is one JSON object, nested within the limit."""
-    try:
-        arguments = from_json(raw.strip() or "{}", allow_inf_nan=False)
-    except ValueError:
+    def _spent(self) -> ModelFailed | None:
+        agent, effect = self._agent.agent, self._effect
+        if agent.max_turn_tokens is not None and effect.tokens >= agent.max_turn_tokens:
+            return ModelFailed(
+                f"The turn has used {effect.tokens:,} tokens, and max_turn_tokens is "
+                f"{agent.max_turn_tokens:,}.",
+                "MAX_TOKENS",
+            )
+        if effect.repairs > agent.max_repairs:
+            return ModelFailed(
+                f"The model's reply was sent back {effect.repairs} time(s), and max_repairs is "
+                f"{agent.max_repairs}. {self._latest_hint()}",
+                "INVALID_OUTPUT",
+            )
         return None
-    if not (isinstance(arguments, dict) and _is_within(arguments, limits.ARGUMENT_DEPTH)):
-        return None
-    # Through JSON once more, so that the tool gets what replay gives: 1e999 has no stored form.
-    return dict(from_json(to_json(arguments, inf_nan_mode="null")))
 
+    def _latest_hint(self) -> str:
+        for message in reversed(self._memory.messages):
+            if message.role != "user":
+                break
+            if message.metadata.get(INPUT_KIND) == "hint":
+                return message.text
+        return ""
 
-def _is_within(value: object, depth: int) -> bool:
-    if not isinstance(value, dict | list):
-        return True
-    children = value.values() if isinstance(value, dict) else value
-    return depth > 0 and all(_is_within(child, depth - 1) for child in children)
+    async def _request(self) -> tuple[ModelRequest, Tools]:
+        agent, context = self._agent, self._context
+        preparation = Preparation(
+            agent.hooks, self._memory, self._effect, context, self._job.record
+        )
+        messages = self._memory.windowed(await preparation.screened())
+        tools = {} if self._summing_up else await agent.tools(context)
+        instructions = await agent.instructions(context)
+        if self._summing_up:
+            messages.append(
+                Message(id="summary", role="user", content=(Text(text=SUMMARY_PROMPT),))
+            )
+        point = hooks.PreSummary if self._summing_up else hooks.PreReasoning
+        event = point(context, instructions, messages, list(tools), agent.options[self._model])
+        await preparation.adjust(event)
 
+        tools = {name: tools[name] for name in event.tools}
+        schemas = [each.schema for each in tools.values()]
+        instructions, options = event.instructions, event.options
+        if self._output:
+            schemas.append(self._output.tool)
+            instructions = f"{instructions}\n\n{REMINDER}".lstrip()
+        options = self._with_tool_choice(options, [each.name for each in schemas])
+        messages = list(await self._memory.with_media(event.messages))
+        if instructions:
+            system = Message(id="instructions", role="system", content=(Text(text=instructions),))
+            messages.insert(0, system)
+        return ModelRequest(messages, schemas, options), tools
 
-def _requested(agent: Definition, use: ToolUse) -> Requested:
-    if use.content is not None or (tool := agent.tools.get(use.name)) is None:
-        return Requested(use, idempotent=True)  # it runs nothing
-    return Requested(use, tool.idempotent, tool.approval)
+    def _with_tool_choice(self, options: GenerateOptions, offered: list[str]) -> GenerateOptions:
+        choice = options.tool_choice
+        if not offered or choice not in (*offered, "auto", "none", "required"):
+            choice = None  # providers refuse a choice among tools that are not there
+        may_force = self._output and self._agent.agent.output_mode == "tool_choice"
+        if may_force and (len(offered) == 1 or self._latest_hint().endswith(REMINDER)):
+            choice = OUTPUT_TOOL
+        return options if choice == options.tool_choice else options.replace(tool_choice=choice)
+
+    async def _ask(self, request: ModelRequest) -> Message:
+        point = hooks.SummaryChunk if self._summing_up else hooks.ReasoningChunk
+        watched, shown = point in self._agent.hooks, request.options.stream is not False
+
+        def emit(fragment: Fragment) -> Awaitable[None] | None:
+            if shown and not (self._summing_up and fragment.call_id):
+                self._job.emit(fragment)
+            if not watched:
+                return None
+            event = point(self._context, fragment.text, "thinking" if fragment.thinking else "text")
+            event.kind = "arguments" if fragment.call_id else event.kind
+            return self._agent.hooks.notify(event)
+
+        model, seconds = self._agent.models[self._model], self._policy.seconds
+        try:
+            async with asyncio.timeout(seconds) as limit:
+                return await stream_reply(model, request, self._effect.model_call_id, emit)
+        except TimeoutError:
+            if not limit.expired():
+                raise
+            raise TimeoutError(f"The model gave no whole reply within {seconds:g} s.") from None
+
+    async def _failed(self, error: Exception) -> Retry | ModelFailed:
+        text = error_detail(error) if isinstance(error, ModelError) else describe_error(error)
+        text = excerpt(text, limits.PROGRESS_NOTE_CHARS)
+        await self._agent.hooks.notify(hooks.Error(self._context, "model", text, error))
+        attempts = self._effect.backoff.failures + 1
+        wait = self._policy.next_wait(error, attempts)
+        # A fallback is quicker than a provider that asks for a long rest.
+        has_fallback = self._model + 1 < len(self._agent.models)
+        if has_fallback and (wait is None or wait > self._policy.max_backoff):
+            return Retry(text, 0, self._model + 1)
+        if wait is not None:
+            return Retry(text, wait)
+        return ModelFailed(text if attempts == 1 else f"{text} (attempt {attempts})")

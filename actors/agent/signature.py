@@ -2,8 +2,7 @@
 
 import inspect
 import json
-from collections.abc import Callable
-from dataclasses import dataclass, field
+from collections.abc import Callable, Mapping
 from functools import partial
 from types import SimpleNamespace
 from typing import Annotated, Any, get_args, get_origin, get_type_hints
@@ -13,28 +12,18 @@ from pydantic import ConfigDict, Field, create_model
 from pydantic.json_schema import GenerateJsonSchema
 from pydantic_core import PydanticSerializationError
 
-
-@dataclass(frozen=True)
-class ToolContext:
-    """A tool parameter of this type is filled in by perdure and hidden from the model."""
-
-    idempotency_key: str
-    """The same on every attempt at this call, and on no other call."""
-    call_id: str
-    turn_id: str
-    session_id: str
-    user: str | None
-    _report: Callable[[object], None] = field(repr=False)
-
-    def progress(self, note: object) -> None:
-        """Show a note on the tool's card. It reaches the log, and never the model."""
-        self._report(note)
+from perdure.actors.agent.context import Context, ToolContext
 
 
 class Signature:
-    def __init__(self, function: Callable[..., Any], title: str) -> None:
+    def __init__(
+        self, function: Callable[..., Any], title: str, presets: Mapping[str, Any]
+    ) -> None:
         """Types are resolved only here: a script's globals do not travel with its functions."""
-        described, presets = without_presets(function)
+        described, self._hidden = without_presets(function)
+        self._presets = dict(presets)
+        self._hidden |= presets.keys()
+        inspect.signature(function).bind_partial(**presets)
         docstring = inspect.getdoc(described)
         described = inspect.unwrap(described)
         if not inspect.isroutine(described) and not inspect.isclass(described):
@@ -45,12 +34,12 @@ class Signature:
         self._context_parameters: list[str] = []
         fields: dict[str, Any] = {}
         for name, parameter in inspect.signature(function).parameters.items():
-            if name in presets:
+            if name in self._hidden:
                 continue  # It may be a key, and is not the model's to read or to change.
             if parameter.kind not in (parameter.POSITIONAL_OR_KEYWORD, parameter.KEYWORD_ONLY):
                 raise TypeError(f"{parameter} cannot be passed by name")
             hint = _hint(parameter, described)
-            if ToolContext in (hint, *get_args(hint)):
+            if any(_is_context(each) for each in (hint, *get_args(hint))):
                 self._context_parameters.append(name)
                 continue
             self._parameters.append(name)
@@ -65,11 +54,40 @@ class Signature:
         for schema in (self.schema, *self.schema["properties"].values()):
             schema.pop("title", None)
 
-    def keywords(self, arguments: str, context: ToolContext) -> dict[str, Any]:
-        """What to call the function with, given a model's JSON. Raises `ValidationError`."""
-        values = [value for _, value in self._arguments.model_validate_json(arguments)]
-        named = dict(zip(self._parameters, values, strict=True))
-        return named | dict.fromkeys(self._context_parameters, context)
+    def arguments(self, raw: str) -> dict[str, Any]:
+        """A model's JSON, validated and with the defaults. Raises `ValidationError`."""
+        if self._hidden:
+            raw = json.dumps({k: v for k, v in json.loads(raw).items() if k not in self._hidden})
+        values = [value for _, value in self._arguments.model_validate_json(raw)]
+        return dict(zip(self._parameters, values, strict=True))
+
+    def bind(
+        self, function: Callable[..., Any], arguments: dict[str, Any], context: ToolContext
+    ) -> Callable[[], Any]:
+        contexts = dict.fromkeys(self._context_parameters, context)
+        return partial(function, **arguments | contexts | self._presets)
+
+
+class GivenSignature:
+    """A schema from elsewhere. The function checks the arguments itself."""
+
+    description = ""
+
+    def __init__(self, schema: dict[str, Any], presets: Mapping[str, Any]) -> None:
+        self._presets = dict(presets)
+        self.schema: dict[str, Any] = {"type": "object", **json.loads(json.dumps(schema))}
+        properties = self.schema.get("properties", {}).items()
+        self.schema["properties"] = {name: each for name, each in properties if name not in presets}
+        if "required" in self.schema:
+            self.schema["required"] = [n for n in self.schema["required"] if n not in presets]
+
+    def arguments(self, raw: str) -> dict[str, Any]:
+        return {name: each for name, each in json.loads(raw).items() if name not in self._presets}
+
+    def bind(
+        self, function: Callable[..., Any], arguments: dict[str, Any], context: ToolContext
+    ) -> Callable[[], Any]:
+        return partial(function, arguments | self._presets, context)
 
 
 def without_presets(function: Any) -> tuple[Any, set[str]]:
@@ -79,6 +97,10 @@ def without_presets(function: Any) -> tuple[Any, set[str]]:
         presets |= function.keywords.keys()
         function = function.func
     return function, presets
+
+
+def _is_context(hint: Any) -> bool:
+    return (get_origin(hint) or hint) in (Context, ToolContext)
 
 
 def _read_docstring(text: str) -> tuple[str, dict[str, str | None]]:

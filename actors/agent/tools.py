@@ -2,103 +2,161 @@
 
 import inspect
 import re
-import sys
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from functools import partial
-from importlib import import_module
-from types import MethodType
-from typing import (
-    Any,
-    Generic,
-    ParamSpec,
-    TypeVar,
-    overload,
-)
+from typing import Any, Generic, ParamSpec, TypedDict, TypeVar, Unpack, overload
 
-import cloudpickle
-
+from perdure.actors.agent.context import ToolContext
+from perdure.actors.agent.decorated import Decorated
 from perdure.actors.agent.model import ToolSchema
-from perdure.actors.agent.signature import Signature, ToolContext, without_presets
+from perdure.actors.agent.options import ExecutionConfig, check_seconds
+from perdure.actors.agent.signature import GivenSignature, Signature, without_presets
 from perdure.actors.errors import ConfigurationError
 from perdure.actors.text import describe_error
 
 P = ParamSpec("P")
 R = TypeVar("R")
 
+Check = Callable[..., bool | str | Awaitable[bool | str]]
+
 _NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")  # what model providers accept
+_RAY_OPTIONS = ("num_cpus", "num_gpus", "memory", "resources", "runtime_env")
 
 
 class Suspend(Exception):
     """Raise this in a tool to suspend the turn. The answer to `respond` becomes its result."""
 
 
-class Tool(Generic[P, R]):
+class OutcomeUnknown(Exception):
+    """Raise this in a tool that cannot tell whether it took effect, as when a reply was lost.
+
+    Unless the tool is idempotent, the turn then waits for `reconcile`.
+    """
+
+
+class ToolOptions(TypedDict, total=False):
+    name: str | None
+    """What the model calls it. By default, the function's name."""
+    description: str | None
+    """What the model is told. By default, from the docstring."""
+    parameters: dict[str, Any]
+    """A JSON Schema in place of the signature's. The function is called (arguments, context)."""
+    presets: Mapping[str, Any]
+    """Arguments that are hidden from the model, and override its own."""
+    idempotent: bool
+    """A call that was cut off, or failed, may run again without anyone being asked."""
+    read_only: bool
+    """It changes nothing. So it is idempotent, and allowed in the mode `explore`."""
+    paths: Sequence[str]
+    """The parameters that name the files it works on, for permissions."""
+    external: bool
+    """Never run the body: suspend the turn until `respond` gives the result."""
+    approval: bool | Check
+    """Each call waits for a person; or each for which this function of its arguments says so."""
+    approval_timeout: float
+    """Seconds after which an approval counts as denied."""
+    sequential: bool
+    """A call runs alone, after those before it in the reply."""
+    timeout: float
+    """Seconds for one attempt. It is short for `execution`'s."""
+    execution: ExecutionConfig
+    isolated: bool
+    """Run each call as a Ray task, in a process of its own. The options below imply it."""
+    num_cpus: float
+    num_gpus: float
+    memory: int
+    resources: Mapping[str, float]
+    runtime_env: Mapping[str, Any]
+
+
+class Tool(Decorated, Generic[P, R]):
     """A function that a model may call. Make one with `tool`. It can still be called directly."""
 
-    def __init__(
-        self,
-        function: Callable[P, R],
-        *,
-        name: str | None = None,
-        description: str | None = None,
-        idempotent: bool = False,
-        external: bool = False,
-        isolated: bool = False,
-        approval: bool = False,
-    ) -> None:
+    def __init__(self, function: Callable[P, R], **options: Unpack[ToolOptions]) -> None:
         if isinstance(function, Tool):
-            name = name or function.name
-            description = function.schema.description if description is None else description
-            idempotent |= function.idempotent
-            external |= function.external
-            isolated |= function.isolated
-            approval = approval or function.approval
+            options = function._options | options
             function = function.function
         self.function: Callable[P, R] = function
-        self.name: str = name or getattr(without_presets(function)[0], "__name__", "")
-        # An external tool runs nothing here, so nothing can happen twice.
-        self.idempotent: bool = idempotent or external
-        self.external: bool = external
-        self.isolated: bool = isolated
-        self.approval: bool = approval
+        self._options: ToolOptions = options
+        bare = without_presets(function)[0]
+        self.name: str = options.get("name") or getattr(bare, "__name__", "")
         if not (callable(function) and isinstance(self.name, str) and _NAME.fullmatch(self.name)):
             raise ConfigurationError(
-                f"{function!r} cannot be a tool: it takes a function whose name has 1 to 64 ASCII "
+                f"{bare!r} cannot be a tool: it takes a function whose name has 1 to 64 ASCII "
                 "letters, digits, _ or -. Name it with tool(function, name=...)."
             )
-        if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
-            raise ConfigurationError(
-                f"The tool {self.name} is a generator. Return its result, and report progress "
-                "through a ToolContext parameter."
-            )
+        self.external: bool = options.get("external", False)
+        self.read_only: bool = options.get("read_only", False)
+        # An external tool runs nothing here, so nothing can happen twice.
+        self.idempotent: bool = options.get("idempotent", False) or self.external or self.read_only
+        self.sequential: bool = options.get("sequential", False)
+        self.approval: bool | Check = options.get("approval", False)
+        self.approval_timeout = check_seconds(options.get("approval_timeout"), "approval_timeout")
+        paths = options.get("paths", ())
+        self.paths: tuple[str, ...] = (paths,) if isinstance(paths, str) else tuple(paths)
+        self._ray_options = {name: each for name, each in options.items() if name in _RAY_OPTIONS}
+        self.isolated: bool = options.get("isolated", False) or bool(self._ray_options)
+        self._describe()
+        if problem := self._problem():
+            raise ConfigurationError(f"The tool {self.name} {problem}.")
+        own = ExecutionConfig(timeout=options.get("timeout"))
+        self.execution: ExecutionConfig = own.over(options.get("execution"))
+
+    def _describe(self) -> None:
+        self._signature: Signature | GivenSignature
+        presets = self._options.get("presets", {})
         try:
-            self._signature = Signature(function, self.name)
+            if "parameters" in self._options:
+                self._signature = GivenSignature(self._options["parameters"], presets)
+            else:
+                self._signature = Signature(self.function, self.name, presets)
         except Exception as error:
             raise ConfigurationError(
                 f"The tool {self.name} cannot be described to a model ({describe_error(error)}). "
                 "Give it named parameters whose types pydantic can read from JSON."
             ) from None
+        description = self._options.get("description")
         description = self._signature.description if description is None else description
         self.schema: ToolSchema = ToolSchema(self.name, description, self._signature.schema)
 
-    def bind(self, arguments: str, context: ToolContext) -> Callable[[], Any]:
-        """The function with a model's arguments filled in. Raises `ValidationError`."""
-        function: Callable[..., Any] = self.function
-        return partial(function, **self._signature.keywords(arguments, context))
+    _was_bound = _describe
 
-    def __get__(self, instance: object, owner: type | None = None) -> "Tool[..., R]":
-        """A decorated method, taken from an object, is a tool without `self`."""
-        if instance is None or not inspect.isfunction(self.function):
-            return self
-        return Tool(
-            MethodType(self.function, instance),
-            name=self.name,
-            description=self.schema.description,
-            idempotent=self.idempotent,
-            external=self.external,
-            isolated=self.isolated,
-            approval=self.approval,
-        )
+    def _problem(self) -> str | None:
+        options, known = self._options, self.schema.parameters.get("properties", {})
+        if unknown := options.keys() - ToolOptions.__optional_keys__:
+            return (
+                f"has no option {min(unknown)}. There are: {', '.join(ToolOptions.__annotations__)}"
+            )
+        if inspect.isgeneratorfunction(self.function) or inspect.isasyncgenfunction(self.function):
+            return "is a generator. Return its result, and report progress through a ToolContext"
+        if not isinstance(execution := options.get("execution"), ExecutionConfig | None):
+            return "needs an ExecutionConfig as its execution"
+        if execution and (execution.max_attempts or 1) > 1 and not self.idempotent:
+            return "is not idempotent, so it is never retried. Declare it so, or drop max_attempts"
+        if strays := [name for name in self.paths if name not in known]:
+            return f"has no parameter {strays[0]}, which its paths name"
+        if not (isinstance(self.approval, bool) or callable(self.approval)):
+            return "takes True, False or a function of its arguments as its approval"
+        if strays := [name for name in self._checked() if name not in (*known, "context")]:
+            return f"has no parameter {strays[0]}, which its approval function takes"
+        return None
+
+    def _checked(self) -> list[str]:
+        """The arguments that the approval function takes by name."""
+        parameters = inspect.signature(self.approval).parameters if callable(self.approval) else {}
+        return [
+            name
+            for name, each in parameters.items()
+            if each.kind not in (each.VAR_KEYWORD, each.VAR_POSITIONAL)
+            and (each.default is each.empty or name in self.schema.parameters.get("properties", ()))
+        ]
+
+    def _arguments(self, raw: str) -> dict[str, Any]:
+        """A model's JSON, as the function will get it. Raises `ValidationError`."""
+        return self._signature.arguments(raw)
+
+    def _bind(self, raw: str, context: ToolContext) -> Callable[[], Any]:
+        return self._signature.bind(self.function, self._arguments(raw), context)
 
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
         return self.function(*args, **kwargs)
@@ -106,58 +164,18 @@ class Tool(Generic[P, R]):
     def __repr__(self) -> str:
         return f"<Tool {self.name}>"
 
-    def __reduce_ex__(self, protocol: Any) -> Any:
-        # The decorator hides the function from pickle, which would then copy its module's
-        # globals, connections and locks included. A tool that can be imported goes by name.
-        module = getattr(self.function, "__module__", "__main__")
-        name = getattr(self.function, "__qualname__", "")
-        copied = ("__main__", *cloudpickle.list_registry_pickle_by_value())
-        by_value = any(f"{module}.".startswith(f"{each}.") for each in copied)
-        if not by_value and getattr(sys.modules.get(module), name, None) is self:
-            return _imported, (module, name)
-        return super().__reduce_ex__(protocol)
 
-
-def _imported(module: str, name: str) -> Any:
-    return getattr(import_module(module), name)
+@overload
+def tool(function: Callable[P, R], /, **options: Unpack[ToolOptions]) -> Tool[P, R]: ...
 
 
 @overload
-def tool(
-    function: Callable[P, R],
-    /,
-    *,
-    name: str | None = None,
-    description: str | None = None,
-    idempotent: bool = False,
-    external: bool = False,
-    isolated: bool = False,
-    approval: bool = False,
-) -> Tool[P, R]: ...
+def tool(**options: Unpack[ToolOptions]) -> Callable[[Callable[P, R]], Tool[P, R]]: ...
 
 
-@overload
-def tool(
-    *,
-    name: str | None = None,
-    description: str | None = None,
-    idempotent: bool = False,
-    external: bool = False,
-    isolated: bool = False,
-    approval: bool = False,
-) -> Callable[[Callable[P, R]], Tool[P, R]]: ...
-
-
-def tool(function: Callable[..., Any] | None = None, /, **options: Any) -> Any:
+def tool(function: Callable[..., Any] | None = None, /, **options: Unpack[ToolOptions]) -> Any:
     """Make a function, sync or async, a tool.
 
-    Args:
-        function: Its signature gives the schema, and its docstring the descriptions.
-        name: What the model calls it. By default, the function's name.
-        description: What the model is told. By default, from the docstring.
-        idempotent: Whether a call that was cut off may run again without anyone being asked.
-        external: Never run the body: suspend the turn until `respond` gives the result.
-        isolated: Run each call in a process of its own, so that a crash hurts no other call.
-        approval: Suspend the turn before each call, until `respond` approves or denies it.
+    Its signature gives the schema, and its docstring the descriptions. `ToolOptions` has the rest.
     """
     return partial(Tool, **options) if function is None else Tool(function, **options)

@@ -3,53 +3,48 @@
 import asyncio
 import contextlib
 import time
-from collections.abc import Awaitable, Callable
 from functools import partial
 
 from perdure.actors import limits
-from perdure.actors.agent.acting import Ending, act
+from perdure.actors.agent.acting import Act, Isolator, result
+from perdure.actors.agent.context import Context, ToolContext
+from perdure.actors.agent.custom import Reducers
 from perdure.actors.agent.definition import Definition
+from perdure.actors.agent.hooks import HookError
 from perdure.actors.agent.jobs import Job
-from perdure.actors.agent.reasoning import reason
-from perdure.actors.agent.signature import ToolContext
+from perdure.actors.agent.line import JobLine
+from perdure.actors.agent.memory import Memory
+from perdure.actors.agent.reasoning import Step
 from perdure.actors.effects import (
     CutOff,
+    Effect,
+    Ending,
     Greeting,
     ModelFailed,
-    News,
     Order,
     Reason,
     Report,
-    Returned,
     RunTool,
-    Suspended,
 )
 from perdure.actors.errors import ConfigurationError
 from perdure.actors.settings import Settings
-from perdure.actors.text import describe_error, excerpt
+from perdure.actors.text import describe_error, excerpt, storable
 from perdure.eventstore.errors import FencedError, LogDeletedError, StoreError
-from perdure.eventstore.events import Record, new_id
+from perdure.eventstore.events import new_id
 from perdure.eventstore.store import EventStore
-from perdure.projections.events import decode
-from perdure.projections.messages import ToolUse
 from perdure.projections.replay import replay
-from perdure.projections.transcript import MESSAGE_TYPES, WorkingContext
 
 # Long enough for a dispatch that was being committed during a handover to arrive.
 RETIRE_AFTER_SECONDS = 2
-
-Isolator = Callable[[ToolUse, ToolContext], Awaitable[Ending]]
-"""Runs a call in a process of its own."""
 
 
 class _Desk:
     """What a worker holds for one session."""
 
-    def __init__(self, order: Order) -> None:
+    def __init__(self, order: Order, memory: Memory) -> None:
         self.order = order
+        self.memory = memory
         self.jobs: dict[int, Job] = {}
-        self.context = WorkingContext()
-        self.context_seq = 0
         self.listeners = 0
         self.heard_at = time.monotonic()
         self.changed = asyncio.Event()
@@ -57,11 +52,6 @@ class _Desk:
     def notify(self) -> None:
         self.changed.set()
         self.changed = asyncio.Event()
-
-    def learn(self, record: Record) -> None:
-        if record.seq > self.context_seq:
-            self.context.apply(decode(record))
-            self.context_seq = record.seq
 
 
 class AgentWorker:
@@ -87,15 +77,21 @@ class AgentWorker:
             raise self._agent
 
     async def greet(self) -> Greeting:
-        agent = self._agent
-        return Greeting(self._id, agent.max_iterations if isinstance(agent, Definition) else 1)
+        if isinstance(self._agent, ConfigurationError):
+            return Greeting(self._id, 1)
+        agent = self._agent.agent
+        return Greeting(self._id, agent.max_iterations, agent.max_tool_calls)
 
     async def retire(self) -> None:
         """Returns once this worker, which gets no new work, has finished what it had."""
         while True:
             await asyncio.sleep(RETIRE_AFTER_SECONDS)
             if not any(desk.jobs for desk in self._desks.values()):
-                return
+                return await self.close()
+
+    async def close(self) -> None:
+        if isinstance(self._agent, Definition):
+            await self._agent.close()
 
     async def fill(self, order: Order) -> list[Report]:
         """Do what the order says. Returns with reports, or with none once it is out of date."""
@@ -103,7 +99,8 @@ class AgentWorker:
             order.effects and await self._is_current(order)
         ):
             return []
-        desk = self._desks.setdefault(order.log_id, _Desk(order))
+        if (desk := self._desks.get(order.log_id)) is None:
+            desk = self._desks[order.log_id] = self._new_desk(order)
         _check_epoch(order, desk.order.epoch)
         if (order.epoch, order.head) < (desk.order.epoch, desk.order.head):
             return []
@@ -131,10 +128,7 @@ class AgentWorker:
     def _take(self, desk: _Desk, order: Order) -> None:
         desk.order = order
         desk.notify()
-        if order.messages_after is not None and order.messages_after <= desk.context_seq:
-            for record in order.messages:
-                desk.learn(record)
-            desk.context_seq = order.head
+        desk.memory.brief(order)
         wanted = {effect.dispatch.seq: effect for effect in order.effects}
         for seq in desk.jobs.keys() - wanted.keys():
             desk.jobs.pop(seq).cancel()
@@ -143,50 +137,42 @@ class AgentWorker:
             if (job := desk.jobs.get(seq)) is None:
                 assert effect.dispatch.worker == self._id
                 job = desk.jobs[seq] = Job(effect, desk.notify)
-                if isinstance(effect, Reason):
-                    job.start(partial(self._reason, desk, effect, job))
-                else:
-                    job.start(partial(self._act, order, effect, job))
-            job.effect = effect
+                job.start(partial(self._perform, desk, effect, job))
+            job.update(effect)
             if isinstance(effect, RunTool) and effect.stop:
-                job.stop(self._settings.grace_seconds, at_once=self._is_idempotent(effect.call))
+                job.stop(self._settings.grace_seconds)
 
-    async def _reason(self, desk: _Desk, effect: Reason, job: Job) -> News:
-        if isinstance(self._agent, ConfigurationError):
-            return ModelFailed(str(self._agent))
+    async def _perform(self, desk: _Desk, effect: Effect, job: Job) -> Ending:
+        if isinstance(effect, RunTool) and effect.stop:
+            return CutOff("unstarted")  # the stop overtook the first order, so do not begin now
         try:
-            seq = effect.dispatch.seq
-            missed = self._store.scan(
-                desk.order.log_id, after=desk.context_seq, through=seq, types=MESSAGE_TYPES
-            )
-            async for record in missed:
-                desk.learn(record)
-            desk.context_seq = max(desk.context_seq, seq)
-            return await reason(self._agent, desk.context.messages, effect, job.emit)
-        except BaseException as error:  # After a real cancellation, nobody reads this.
-            return ModelFailed(excerpt(describe_error(error), limits.PROGRESS_NOTE_CHARS))
+            return await self._attempt(desk, effect, job)
+        except BaseException as error:
+            if isinstance(effect, RunTool) and isinstance(error, asyncio.CancelledError):
+                raise
+            named = isinstance(error, HookError | ConfigurationError)
+            text = storable(str(error)) if named else describe_error(error)
+        if isinstance(effect, RunTool):
+            return result("error", f"This attempt did not run. {text}")
+        return ModelFailed(excerpt(text, limits.PROGRESS_NOTE_CHARS))
 
-    async def _act(self, order: Order, effect: RunTool, job: Job) -> News:
-        call = effect.call
-        if effect.stop:
-            return CutOff("stopped")  # the stop overtook the first order, so do not begin now
-        if isinstance(self._agent, ConfigurationError):
-            return Returned("error", f"This attempt did not run. {self._agent}")
-        tool = self._agent.tools.get(call.name)
-        if effect.repeat and tool and not tool.idempotent and call.content is None:
-            return CutOff("redeclared")
-        if tool and tool.approval and not effect.approved and call.content is None:
-            # New code has taken over since the model asked for the call.
-            return Suspended("This tool now needs approval.", "confirmation")
-        key = f"{order.log_id}:{call.id}"
-        context = ToolContext(key, call.id, effect.turn_id, order.key.id, order.user, job.progress)
-        if tool and (tool.isolated or effect.isolate):
-            return await self._isolate(call, context)
-        return await act(self._agent, call, context)
+    async def _attempt(self, desk: _Desk, effect: Effect, job: Job) -> Ending:
+        if isinstance(agent := self._agent, ConfigurationError):
+            raise agent.with_traceback(None)
+        order, memory = desk.order, desk.memory
+        await memory.catch_up(order, effect.dispatch.seq)
+        facts = (order.key.id, effect.turn_id, order.user, await agent.deps(), memory.ledger())
+        if isinstance(effect, Reason):
+            return await Step(agent, memory, effect, Context(*facts), order.rules, job).run()
+        line = JobLine(job)
+        context = ToolContext(*facts, effect.call.id, f"{order.log_id}:{effect.call.id}", line)
+        return await Act(agent, effect, context, line, job).run(order.rules, self._isolate)
 
-    def _is_idempotent(self, call: ToolUse) -> bool:
-        tools = self._agent.tools if isinstance(self._agent, Definition) else {}
-        return call.name in tools and tools[call.name].idempotent
+    def _new_desk(self, order: Order) -> _Desk:
+        reducers, window = Reducers({}, ()), None
+        if isinstance(self._agent, Definition):
+            reducers, window = self._agent.reducers, self._agent.agent.window
+        return _Desk(order, Memory(self._store, order.log_id, reducers, window))
 
     async def _sweep(self) -> None:
         while True:

@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import gc
 import pickle
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Mapping
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -71,10 +71,14 @@ class Fleet:
             scheduling_strategy=self._node,
         ).remote(self._charter, name)
 
-    def run_task(self, function: Callable[..., Any], *args: Any) -> Any:
+    def run_task(self, wanted: Mapping[str, Any], function: Callable[..., Any], *args: Any) -> Any:
         """Run a function once, in a process that runs nothing else before or after."""
         remote: Any = ray.remote(max_calls=1, max_retries=0)(function)
-        options = {"num_cpus": ISOLATED_CALL_CPUS, "scheduling_strategy": self._node}
+        options = {"num_cpus": ISOLATED_CALL_CPUS, **wanted}
+        # Resources may be on any node. Where no other can join, a lack of them must be an error
+        # and not a wait, and Ray makes it one for a task that is tied to a node.
+        if not (self._charter.detached and wanted.keys() - {"runtime_env"}):
+            options["scheduling_strategy"] = self._node
         return remote.options(**options).remote(*args)
 
     def handle(self, name: str) -> Any:

@@ -4,13 +4,17 @@ from typing import Any, Literal, NamedTuple
 
 from perdure.eventstore.events import Record
 from perdure.eventstore.store import SessionKey
-from perdure.projections.messages import InputKind
+from perdure.projections.events import MediaStored
+from perdure.projections.messages import InputKind, Part
+from perdure.projections.permissions import Rule
 from perdure.projections.turns import Outcome
 
 
 class Say(NamedTuple):
     kind: InputKind
-    text: str | None
+    content: tuple[Part, ...] | None
+    media: tuple[MediaStored, ...] = ()  # the data that `content` refers to
+    output_schema: dict[str, Any] | None = None
 
 
 class Interrupt(NamedTuple):
@@ -29,6 +33,7 @@ class Verdict(NamedTuple):
     approved: bool
     reason: str | None = None
     arguments: dict[str, Any] | None = None
+    rules: tuple[Rule, ...] = ()
 
 
 class Respond(NamedTuple):

@@ -1,11 +1,11 @@
 """The scratch pad on which the rules write events."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Iterable
 from typing import NamedTuple
 
 from perdure.actors.effects import Workers
 from perdure.eventstore.events import Entry, Payload
-from perdure.projections.events import TurnStopped, turn_key
+from perdure.projections.events import MediaStored, TurnStopped, media_key, turn_key
 from perdure.projections.state import FINISHED, SessionState, Turn, evolve
 
 
@@ -16,6 +16,7 @@ class World(NamedTuple):
     now: int
     new_id: Callable[[], str]
     workers: Workers | None  # None while it is not known which are alive
+    stored_media: Collection[str] = ()  # the keys of those in the input that the log holds already
 
 
 class Decision:
@@ -31,13 +32,25 @@ class Decision:
         assert self.state.turn is not None
         return self.state.turn
 
+    def after(self, seconds: float) -> int:
+        return self.world.now + round(seconds * 1000)
+
     def emit(self, payload: Payload) -> None:
         """Add an event of the latest turn and run."""
         self.emit_for(self.turn.id, self.turn.run_id, payload)
 
+    def emit_all(self, payloads: Iterable[Payload]) -> None:
+        for payload in payloads:
+            self.emit(payload)
+
     def emit_for(self, turn_id: str | None, run_id: str | None, payload: Payload) -> None:
-        finishes = isinstance(payload, TurnStopped) and payload.status in FINISHED
-        key = turn_key(turn_id) if finishes and turn_id else None
+        key = None
+        if isinstance(payload, TurnStopped) and payload.status in FINISHED and turn_id:
+            key = turn_key(turn_id)
+        elif isinstance(payload, MediaStored):
+            key = media_key(payload.id)
+            if key in self.world.stored_media or any(key == each.key for each in self.entries):
+                return
         entry = Entry(self.state.seq + 1, self.world.now, turn_id, run_id, payload, key)
         self.entries.append(entry)
         self.state = evolve(self.state, entry)

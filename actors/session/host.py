@@ -6,12 +6,10 @@ import time
 from collections.abc import Callable
 
 from perdure.actors.channel import Endpoint
-from perdure.actors.effects import RunTool
 from perdure.actors.errors import MovedError
 from perdure.actors.session.commands import Receipt, Request, Update
 from perdure.actors.session.links import AgentLinks
 from perdure.actors.session.live import LiveSession
-from perdure.actors.session.rules import effects
 from perdure.actors.settings import Roster
 from perdure.eventstore.store import EventStore, Fence, SessionKey
 from perdure.projections.replay import replay
@@ -120,4 +118,5 @@ class SessionHost:
 
 def _runs_a_tool(session: LiveSession) -> bool:
     # A step in progress may be committing a dispatch.
-    return session.stepping or any(isinstance(each, RunTool) for each in effects(session.state))
+    calls = session.state.turn.calls if session.state.turn else ()
+    return session.stepping or any(call.dispatch and not call.asking for call in calls)

@@ -1,6 +1,7 @@
 """A session in memory: decide, commit, and only then answer, publish and act."""
 
 import asyncio
+import contextlib
 import logging
 import time
 from collections import deque
@@ -14,7 +15,7 @@ from perdure.actors.session.commands import Fork, Receipt, Request, Say, Update
 from perdure.actors.session.decision import World
 from perdure.actors.session.links import AgentLinks
 from perdure.actors.session.orders import Orders
-from perdure.actors.session.rules import decide
+from perdure.actors.session.rules import deadline, decide, media_keys
 from perdure.actors.text import describe_error
 from perdure.eventstore.errors import (
     DamagedLogError,
@@ -152,28 +153,36 @@ class LiveSession:
             while True:
                 self._woken.clear()
                 self.stepping = True
-                await self._step()
+                now = await self._step()
                 self.stepping, self.touched_at = False, time.monotonic()
-                await self._woken.wait()
+                await self._sleep(deadline(self.state, after=now))
         except Exception as error:
             self._fail(error)
 
-    async def _step(self) -> None:
+    async def _sleep(self, until: int | None) -> None:
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(until and (until - now_ms()) / 1000):
+                await self._woken.wait()
+
+    async def _step(self) -> int:
+        """Returns the time as of which it decided."""
         batch = self._asked.copy()
         keys = [ev.request_key(asked.request.id) for asked in batch]
         earlier = dict(zip(keys, await self._find_all(keys), strict=True))
         reports, self._reports = self._reports, []
         workers = self._links.workers(self._agent)
+        stored = await self._stored_media([*reports, *(asked.request for asked in batch)])
         # The workers come into it only at the end. So a dead one's last reports still count, and
         # nothing is dispatched that a command of the same batch stops.
-        world = World(self._agent, now_ms(), new_id, workers=None)
+        world = World(self._agent, now_ms(), new_id, workers=None, stored_media=stored)
 
         state = self.state
         records: list[Record] = []
         for report in reports:
             decision = decide(state, report, world)
             state = decision.state
-            records += [entry.encode() for entry in decision.entries]
+            records += (new := [entry.encode() for entry in decision.entries])
+            stored.update(record.key for record in new if record.key)
         answers: list[Receipt | PerdureError | None] = []
         for (request, _), key in zip(batch, keys, strict=True):
             try:
@@ -183,6 +192,7 @@ class LiveSession:
                 else:
                     state, new = await self._obey(state, request, world)
                     records += new
+                    stored.update(record.key for record in new if record.key)
                     own = [record for record in new if record.key == key] or new
                     first = earlier[key] = own[0] if own else None
                 answers.append(first and Receipt(self.fence.log_id, first.seq, first.turn_id))
@@ -196,6 +206,11 @@ class LiveSession:
         for asked, answer in zip(batch, answers, strict=True):
             _answer(asked, answer)
         self._orders.place(self.state, self._recent)
+        return world.now
+
+    async def _stored_media(self, inputs: list[Report | Request]) -> set[str]:
+        keys = list({key for each in inputs for key in media_keys(each)})
+        return {key for key, found in zip(keys, await self._find_all(keys), strict=True) if found}
 
     async def _find_all(self, keys: list[str]) -> list[Record | None]:
         if not keys or not self.state.seq:
@@ -217,7 +232,8 @@ class LiveSession:
 
     async def _commit(self, state: SessionState, records: list[Record], now: int) -> None:
         due = state.seq - self._checkpointed >= CHECKPOINT_EVERY
-        summary = Summary(state.status, state.title, state.user, now if _has_work(state) else None)
+        wake_at = now if _has_work(state) else deadline(state, after=0)
+        summary = Summary(state.status, state.title, state.user, wake_at)
         append = Append(
             self.fence, self.state.seq, records, summary, to_checkpoint(state) if due else None
         )
@@ -243,10 +259,9 @@ def _check_same(request: Request, first: Record) -> None:
     """Only `Say` takes its request id from the user, who may have used it before."""
     if isinstance(say := request.command, Say):
         match ev.decode(first).payload:
-            case ev.InputReceived(kind=say.kind, message=message) if say.text == (
-                message and message.text
-            ):
-                return
+            case ev.InputReceived(kind=say.kind, output_schema=say.output_schema) as received:
+                if say.content == (received.message and received.message.content):
+                    return
         raise InputError(
             f"The request_id {request.id!r} was already used in this session for another message. "
             "Use a new request_id for each message."

@@ -6,13 +6,14 @@ from itertools import takewhile
 from typing import NamedTuple
 
 from perdure.actors.agent.worker import AgentWorker
-from perdure.actors.effects import Effect, Order, Reason, Report
+from perdure.actors.effects import Effect, Order, Report
 from perdure.actors.session.links import AgentLinks
 from perdure.actors.session.rules import effects
 from perdure.eventstore.events import Record
 from perdure.eventstore.store import LogInfo
+from perdure.projections.events import CUSTOM
 from perdure.projections.state import SessionState
-from perdure.projections.transcript import MESSAGE_TYPES
+from perdure.projections.transcript import CONTEXT_TYPES
 
 
 class _Standing(NamedTuple):
@@ -43,8 +44,16 @@ class Orders:
         for effect in effects(state):
             wanted.setdefault(effect.dispatch.worker, []).append(effect)
         for worker, its_effects in wanted.items():
-            log = self._log
-            order = Order(log.key, state.user, log.id, log.epoch, state.seq, tuple(its_effects))
+            order = Order(
+                self._log.key,
+                state.user,
+                self._log.id,
+                self._log.epoch,
+                state.seq,
+                tuple(its_effects),
+                state.rules,
+                state.custom_kinds,
+            )
             self._place(worker, order, recent)
 
     def _place(self, worker: str, order: Order, recent: Reversible[Record]) -> None:
@@ -59,16 +68,15 @@ class Orders:
             caller.tell(AgentWorker.fill, order)
             del self._standing[worker]
         else:
-            reports = caller.ask(AgentWorker.fill, self._with_messages(order, recent))
+            reports = caller.ask(AgentWorker.fill, self._with_records(order, recent))
             reports.add_done_callback(self._heard)
             self._standing[worker] = _Standing(order.effects, reports)
 
-    def _with_messages(self, order: Order, recent: Reversible[Record]) -> Order:
-        """A model call brings what is new. A worker that finds a gap reads the store."""
-        first = order.effects[0]
-        if not isinstance(first, Reason) or first.dispatch.seq <= self._briefed:
+    def _with_records(self, order: Order, recent: Reversible[Record]) -> Order:
+        """A new dispatch brings what is new. A worker that finds a gap reads the store."""
+        if all(effect.dispatch.seq <= self._briefed for effect in order.effects):
             return order
         new = list(takewhile(lambda record: record.seq > self._briefed, reversed(recent)))
         self._briefed = order.head
-        messages = tuple(record for record in reversed(new) if record.type in MESSAGE_TYPES)
-        return order._replace(messages=messages, messages_after=order.head - len(new))
+        records = [r for r in reversed(new) if r.type in CONTEXT_TYPES or r.type.startswith(CUSTOM)]
+        return order._replace(records=tuple(records), records_after=order.head - len(new))

@@ -1,14 +1,18 @@
 """The ReAct loop, as rules: what follows from a state without anyone asking."""
 
+from collections.abc import Iterator
+from typing import Any
+
 from perdure.actors import limits
 from perdure.actors.session.decision import Decision
 from perdure.projections import events as ev
-from perdure.projections.messages import Message, ResultState, Text, ToolResult
-from perdure.projections.state import Call, ModelCall
+from perdure.projections.messages import Message, Part, ResultState, Text, ToolResult
+from perdure.projections.state import Call, ModelCall, Turn
 
 _DOUBTS: dict[ev.CutOffCause, str] = {
     "stopped": "The tool was stopped part-way. It may have taken effect.",
     "abandoned": "The tool could not be stopped and may still be running.",
+    "undetermined": "The tool cannot tell whether it took effect.",
     "lost": "The process died while the tool was running. It may have taken effect.",
     "crashed": "The tool's process died while it was running. It may have taken effect.",
     "redeclared": "The tool was cut off, and is no longer declared idempotent.",
@@ -17,6 +21,7 @@ _DOUBTS: dict[ev.CutOffCause, str] = {
 
 def advance(d: Decision) -> None:
     _notice_lost_work(d)
+    _expire_approvals(d)
     while True:
         seq = d.state.seq
         _step(d)
@@ -31,7 +36,7 @@ def _step(d: Decision) -> None:
     elif turn.stopping:
         _stop(d)
     elif turn.status == "suspended":
-        if not d.state.pending or any(call.ready for call in turn.calls):
+        if not d.state.pending or _can_act(turn):
             resume(d)
         elif turn.reason != _suspense(d):
             _end(d, ev.TurnSuspended, _suspense(d))
@@ -40,7 +45,7 @@ def _step(d: Decision) -> None:
     elif turn.calls:
         _act(d)
     elif turn.answered and not d.state.steered:
-        _end(d, ev.TurnCompleted, "MAX_ITERATIONS" if turn.answered == "SUMMARY" else "MODEL_STOP")
+        _end(d, ev.TurnCompleted, turn.answered)
     else:
         _reason(d)
 
@@ -70,21 +75,22 @@ def _apply_inputs(d: Decision) -> None:
 
 def _reason(d: Decision) -> None:
     _apply_inputs(d)
-    if current := d.world.workers and d.world.workers.current:
-        d.emit(
-            ev.ModelDispatched(
-                model_call_id=d.world.new_id(),
-                purpose="REASONING" if d.turn.steps < current.max_iterations else "SUMMARY",
-                worker=current.worker,
-            )
-        )
+    current = d.world.workers and d.world.workers.current
+    if not current or d.world.now < d.turn.backoff.until:
+        return
+    spent = d.turn.steps >= current.max_iterations or (
+        current.max_tool_calls is not None and d.turn.tool_calls >= current.max_tool_calls
+    )
+    purpose: ev.Purpose = "SUMMARY" if spent else "REASONING"
+    id = d.world.new_id()
+    d.emit(ev.ModelDispatched(model_call_id=id, purpose=purpose, worker=current.worker))
 
 
 def _act(d: Decision) -> None:
-    if all(call.request for call in d.turn.calls):
+    if not _can_act(d.turn):
         _end(d, ev.TurnSuspended, _suspense(d))
     elif current := d.world.workers and d.world.workers.current:
-        for use in [call.use for call in d.turn.calls if call.ready]:
+        for use in [call.use for call in _next_calls(d.turn) if call.backoff.until <= d.world.now]:
             d.emit(
                 ev.ToolDispatched(
                     tool_call_id=use.id, name=use.name, arguments=use.input, worker=current.worker
@@ -92,10 +98,26 @@ def _act(d: Decision) -> None:
             )
 
 
+def _can_act(turn: Turn) -> bool:
+    """Whether any call moves without a person."""
+    return any(call.running for call in turn.calls) or any(_next_calls(turn))
+
+
+def _next_calls(turn: Turn) -> Iterator[Call]:
+    """A sequential call waits for those before it, and those after it wait for it."""
+    for position, call in enumerate(turn.calls):
+        if call.ready and not (call.sequential and position):
+            yield call
+        if call.sequential:
+            return
+
+
 def _suspense(d: Decision) -> str:
     """Why the turn waits. Settling one request of several can change that."""
-    unknown = any(pending.kind == "unknown_outcome" for pending in d.state.pending)
-    return "UNKNOWN_OUTCOME" if unknown else "TOOL_SUSPENDED"
+    kinds = {pending.kind for pending in d.state.pending}
+    if "unknown_outcome" in kinds:
+        return "UNKNOWN_OUTCOME"
+    return "PERMISSION_ASKING" if "confirmation" in kinds else "TOOL_SUSPENDED"
 
 
 def _stop(d: Decision) -> None:
@@ -109,7 +131,8 @@ def _stop(d: Decision) -> None:
         return
     for call in d.turn.calls:
         resolve(d, call)
-        if call.request and call.request.kind == "external_execution":
+        external = call.request and call.request.kind == "external_execution"
+        if external or (call.asking and call.idempotent):
             record_result(d, call, "cancelled", "The turn was cancelled before an answer came.")
         elif call.dispatched:
             text = "The turn was cancelled after this call started. It may have taken effect."
@@ -120,11 +143,11 @@ def _stop(d: Decision) -> None:
     _end(d, ev.TurnCancelled, "CANCELLED")
 
 
-def fail(d: Decision, model: ModelCall, error: str) -> None:
+def fail(d: Decision, model: ModelCall, error: str, reason: str = "ERROR") -> None:
     d.emit(ev.ModelEnded(model_call_id=model.id, status="failed"))
     # An accepted steer still reaches the model, ahead of the next turn's message.
     _apply_inputs(d)
-    _end(d, ev.TurnFailed, "ERROR", error)
+    _end(d, ev.TurnFailed, reason, error)
 
 
 def _end(d: Decision, ending: type[ev.TurnStopped], reason: str, error: str | None = None) -> None:
@@ -138,7 +161,7 @@ def _notice_lost_work(d: Decision) -> None:
     if turn is None or workers is None:
         return
     if (model := turn.model) and model.dispatch.worker not in workers.alive and not turn.stopping:
-        if turn.retries + 1 < limits.MODEL_ATTEMPTS:
+        if turn.losses + 1 < limits.MODEL_ATTEMPTS:
             d.emit(ev.ModelRetried(model_call_id=model.id, reason="The agent's process died."))
         else:
             times = limits.MODEL_ATTEMPTS
@@ -148,14 +171,35 @@ def _notice_lost_work(d: Decision) -> None:
             cut_off(d, call, "lost")
 
 
-def cut_off(d: Decision, call: Call, cause: ev.CutOffCause) -> None:
+def _expire_approvals(d: Decision) -> None:
+    for call in d.state.turn.calls if d.state.turn else ():
+        if has_expired(d, call):
+            resolve(d, call)
+            deny(d, call, "expiry", "Nobody approved it in time.")
+
+
+def has_expired(d: Decision, call: Call) -> bool:
+    expires_at = call.request.expires_at if call.request else None
+    return expires_at is not None and expires_at <= d.world.now
+
+
+def deny(d: Decision, call: Call, by: str, reason: str) -> None:
+    d.emit(ev.ToolDecided(tool_call_id=call.use.id, approved=False, reason=reason, by=by))
+    record_result(d, call, "denied", f"This call was denied, so it did not run. {reason}")
+
+
+def cut_off(d: Decision, call: Call, cause: ev.CutOffCause, detail: str | None = None) -> None:
     """An attempt ended without a result. Only an idempotent call gets another unasked."""
-    d.emit(ev.ToolCutOff(tool_call_id=call.use.id, cause=cause))
-    if call.request:
+    d.emit(ev.ToolCutOff(tool_call_id=call.use.id, cause=cause, detail=detail))
+    if call.asking:
+        resolve(d, call)  # nothing is left to hear the answer
+    elif call.request:
         return  # It is unknown already. What is new is that no late result will come.
+    if cause == "unstarted":
+        return
     [call] = [each for each in d.turn.calls if each.use.id == call.use.id]
     if not call.idempotent:
-        ask(d, call, "unknown_outcome", _DOUBTS[cause])
+        ask(d, call, "unknown_outcome", " ".join(filter(None, [detail, _DOUBTS[cause]])))
     elif (crashes := call.cutoffs.count("crashed")) >= limits.TOOL_CRASHES:
         text = f"The tool {call.use.name} killed its process {crashes} times, and was given up."
         record_result(d, call, "error", text)
@@ -165,9 +209,24 @@ def cut_off(d: Decision, call: Call, cause: ev.CutOffCause) -> None:
         record_result(d, call, "error", text)
 
 
-def ask(d: Decision, call: Call, kind: ev.RequestKind, reason: str) -> None:
-    request_id = d.world.new_id()
-    d.emit(ev.InteractionRequested(request_id=request_id, kind=kind, call=call.use, reason=reason))
+def ask(
+    d: Decision,
+    call: Call,
+    kind: ev.RequestKind,
+    reason: str,
+    expires_in: float | None = None,
+    schema: dict[str, Any] | None = None,
+) -> None:
+    d.emit(
+        ev.InteractionRequested(
+            request_id=d.world.new_id(),
+            kind=kind,
+            call=call.use,
+            reason=reason,
+            expires_at=None if expires_in is None else d.after(expires_in),
+            answer_schema=schema,
+        )
+    )
 
 
 def resolve(d: Decision, call: Call) -> None:
@@ -176,11 +235,17 @@ def resolve(d: Decision, call: Call) -> None:
 
 
 def record_result(
-    d: Decision, call: Call, state: ResultState, text: str, reconciled: bool | None = None
+    d: Decision,
+    call: Call,
+    state: ResultState,
+    text: str,
+    media: tuple[Part, ...] = (),
+    reconciled: bool | None = None,
 ) -> None:
     if call.edited:
         # The model's own message still holds the arguments that it chose.
         text = f"The user changed the arguments to {call.use.arguments}.\n{text}"
-    result = ToolResult(id=call.use.id, name=call.use.name, output=(Text(text=text),), state=state)
+    output = (Text(text=text), *media)
+    result = ToolResult(id=call.use.id, name=call.use.name, output=output, state=state)
     message = Message(id=d.world.new_id(), role="tool", content=(result,), timestamp=d.world.now)
     d.emit(ev.ToolFinished(tool_call_id=call.use.id, message=message, reconciled=reconciled))

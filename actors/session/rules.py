@@ -5,30 +5,18 @@ path of its own: it is `decide` with no input, on the state that replay gave.
 """
 
 from perdure.actors import limits
-from perdure.actors.effects import (
-    CutOff,
-    Effect,
-    Fragment,
-    ModelFailed,
-    Progressed,
-    Reason,
-    Replied,
-    Report,
-    Returned,
-    RunTool,
-    Streamed,
-    Suspended,
-)
+from perdure.actors.effects import Effect, Reason, Report, RunTool
 from perdure.actors.errors import InputError, StateError, StillStoppingError, check_user
 from perdure.actors.session import commands as cmd
-from perdure.actors.session import react
+from perdure.actors.session import react, reports
 from perdure.actors.session.decision import Decision, World
 from perdure.projections import events as ev
-from perdure.projections.messages import INPUT_KIND, Message, Text, ToolUse
-from perdure.projections.state import Call, ModelCall, SessionState
+from perdure.projections.messages import INPUT_KIND, Message
+from perdure.projections.state import Call, SessionState
 
 _HOW_TO_SETTLE: dict[ev.RequestKind, str] = {
     "external_execution": "respond with an answer",
+    "question": "respond with an answer",
     "confirmation": "respond with an approval or a denial",
     "unknown_outcome": "reconcile it",
 }
@@ -38,7 +26,7 @@ def decide(state: SessionState, input: cmd.Request | Report | None, world: World
     """Raises `InputError` or `StateError` for a command that does not fit."""
     decision = Decision(state, world)
     if isinstance(input, Report):
-        _hear(decision, input)
+        reports.hear(decision, input)
     elif input is not None:
         _obey(decision, input)
     react.advance(decision)
@@ -50,29 +38,67 @@ def effects(state: SessionState) -> list[Effect]:
     if (turn := state.open_turn) is None:
         return []
     if model := turn.model:
-        return [Reason(model.dispatch, model.id, model.purpose)]
+        return [
+            Reason(
+                model.dispatch,
+                model.id,
+                model.purpose,
+                turn.id,
+                turn.run_id,
+                turn.steps,
+                turn.tool_calls,
+                turn.repairs,
+                turn.usage.total_tokens if turn.usage else 0,
+                turn.backoff,
+                turn.output_schema,
+            )
+        ]
     return [
         RunTool(
             call.dispatch,
             call.use,
             turn.id,
-            repeat=call.idempotent and bool(call.cutoffs),
+            repeat=call.idempotent and bool(call.cutoffs or call.backoff.failures or call.answers),
             isolate=call.cutoffs.count("lost") >= limits.LOSSES_BEFORE_ISOLATION,
-            stop=turn.stopping is not None or not call.running,
-            abandoned=not call.running,
+            stop=not call.asking and (turn.stopping is not None or not call.running),
+            abandoned=not (call.running or call.asking),
             approved=call.approved,
+            failures=call.backoff.failures,
+            answers=call.answers,
         )
         for call in turn.calls
         if call.dispatch
     ]
 
 
+def deadline(state: SessionState, after: int) -> int | None:
+    """The next time at which the rules have something to do unasked."""
+    if (turn := state.open_turn) is None:
+        return None
+    times = [pending.expires_at or 0 for pending in state.pending]
+    if turn.status == "running":
+        times += [turn.backoff.until, *(call.backoff.until for call in turn.calls)]
+    return min((time for time in times if time > after), default=None)
+
+
+def media_keys(input: cmd.Request | Report) -> list[str]:
+    """What must be looked up for `World.stored_media`."""
+    if isinstance(input, Report):
+        brought = getattr(input.news, "events", ())
+    else:
+        brought = input.command.media if isinstance(input.command, cmd.Say) else ()
+    return [ev.media_key(each.id) for each in brought if isinstance(each, ev.MediaStored)]
+
+
 def _obey(d: Decision, request: cmd.Request) -> None:
     command = request.command
     if d.state.seq:
         check_user(request.user, d.state.user)
-    if isinstance(command, cmd.Say) and not d.state.seq:
-        d.emit_for(None, None, ev.SessionCreated(agent=d.world.agent, user=request.user))
+    if isinstance(command, cmd.Say):
+        if not d.state.seq:
+            d.emit_for(None, None, ev.SessionCreated(agent=d.world.agent, user=request.user))
+        for media in command.media:
+            d.emit_for(None, None, media)
     first = len(d.entries)
     match command:
         case cmd.Say():
@@ -101,20 +127,20 @@ def _say(d: Decision, say: cmd.Say) -> None:
             "Let its turn finish, or cancel it."
         )
     message = None
-    if say.text is not None:
+    if say.content is not None:
         message = Message(
             id=d.world.new_id(),
             role="user",
-            content=(Text(text=say.text),),
+            content=say.content,
             metadata={} if say.kind == "submit" else {INPUT_KIND: say.kind},
             timestamp=d.world.now,
         )
-    received = ev.InputReceived(kind=say.kind, message=message)
+    received = ev.InputReceived(kind=say.kind, message=message, output_schema=say.output_schema)
     if say.kind == "steer":
         if d.state.status != "running" or d.turn.stopping:
             raise StateError("No turn is running, so there is none to steer. Submit the message.")
         d.emit(received)
-    elif message is None and d.state.turn is None and not d.state.title:
+    elif message is None and d.state.turn is None and not d.state.messages:
         raise InputError("This session has no messages to answer yet. Pass a message.")
     else:
         d.emit_for(d.world.new_id() if say.kind == "submit" else None, None, received)
@@ -164,16 +190,29 @@ def _respond(d: Decision, respond: cmd.Respond) -> None:
     elif kind == "external_execution" and respond.answer is not None:
         react.resolve(d, call)
         react.record_result(d, call, "success", respond.answer)
+    elif call.request and call.asking and respond.answer is not None:
+        question = call.request.reason
+        d.emit(ev.ToolAnswered(tool_call_id=call.use.id, question=question, answer=respond.answer))
+        react.resolve(d, call)
     else:
         raise _mismatch(respond.request_id, kind)
     _go_on_if_settled(d)
 
 
 def _judge(d: Decision, call: Call, verdict: cmd.Verdict) -> None:
-    approved, reason, arguments = verdict
-    edited = None if arguments == call.use.input else arguments
+    approved, reason, arguments, rules = verdict
+    if react.has_expired(d, call):
+        raise InputError(f"The approval of {call.use.name} has expired, so the call will not run.")
+    if len(d.state.rules) + len(rules) > limits.SESSION_RULES:
+        raise InputError(f"A session keeps at most {limits.SESSION_RULES:,} rules.")
     d.emit(
-        ev.ToolDecided(tool_call_id=call.use.id, approved=approved, reason=reason, arguments=edited)
+        ev.ToolDecided(
+            tool_call_id=call.use.id,
+            approved=approved,
+            reason=reason,
+            arguments=None if arguments == call.use.input else arguments,
+            rules=rules or None,
+        )
     )
     react.resolve(d, call)
     if not approved:
@@ -222,54 +261,3 @@ def _fork(d: Decision, fork: cmd.Fork) -> None:
     d.emit_for(None, None, ev.SessionForked(source=fork.source.id, source_log=fork.source_log))
     for queued in d.state.queue:
         d.emit_for(queued.turn_id, None, ev.TurnCancelled(reason="FORKED"))
-
-
-def _hear(d: Decision, report: Report) -> None:
-    """A report counts only while its dispatch is open, so repeats and stragglers do nothing."""
-    if (turn := d.state.open_turn) is None:
-        return
-    if turn.model and turn.model.dispatch.seq == report.dispatch_seq:
-        _hear_model(d, turn.model, report)
-    for call in turn.calls:
-        if call.dispatch and call.dispatch.seq == report.dispatch_seq:
-            _hear_tool(d, call, report)
-
-
-def _hear_model(d: Decision, model: ModelCall, report: Report) -> None:
-    match report.news:
-        case Streamed(model.dispatch.chunks as number, Fragment(text, call_id, name)):
-            block = ToolUse(id=call_id, name=name, content=text) if call_id else Text(text=text)
-            chunk = ev.Chunk(id=str(number), content=(block,))
-            d.emit(ev.ModelChunk(model_call_id=model.id, chunk=chunk))
-        case Replied(text, calls, usage):
-            said = [Text(text=text)] if text or not calls else []
-            message = Message(
-                id=model.id,
-                role="assistant",
-                name=d.world.agent,
-                content=(*said, *(each.call for each in calls)),
-                usage=usage,
-                timestamp=d.world.now,
-            )
-            d.emit(ev.AssistantMessage(message=message))
-            for call, idempotent, needs_approval in calls:
-                d.emit(ev.ToolRequested(call=call, idempotent=idempotent))
-                if needs_approval:
-                    react.ask(d, d.turn.calls[-1], "confirmation", "This call needs approval.")
-        case ModelFailed(error):
-            react.fail(d, model, error)
-
-
-def _hear_tool(d: Decision, call: Call, report: Report) -> None:
-    assert call.dispatch is not None
-    match report.news:
-        case Progressed(call.dispatch.chunks, notes):
-            d.emit(ev.ToolChunk(tool_call_id=call.use.id, chunk=notes))
-        case Returned(state, text):
-            react.resolve(d, call)
-            react.record_result(d, call, state, text)
-        case Suspended(reason, kind):
-            react.resolve(d, call)
-            react.ask(d, call, kind, reason)
-        case CutOff(cause) if call.running or cause != "abandoned":
-            react.cut_off(d, call, cause)

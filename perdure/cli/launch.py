@@ -62,10 +62,10 @@ async def _run(
     definition = resolve(agent)
     try:
         await drawing(transcript, runtime.start(), lambda: "Starting")
-        external = {name for name, tool in definition.tools.items() if tool.external}
+        external = {tool.name for tool in definition.fixed_tools if tool.external}
         chat = Chat(runtime.session(agent, id), transcript, keyboard, external)
         transcript.add(_banner(transcript, agent, id))
-        if keyboard.is_person and isinstance(definition.model, DemoModel):
+        if keyboard.is_person and isinstance(definition.models[0], DemoModel):
             hint = (
                 "The demo model is offline. Try any text, /slow for tools or /ask for a question."
             )

@@ -4,7 +4,6 @@ from perdure.actors.agent.agent import Agent
 from perdure.actors.agent.definition import Definition
 from perdure.actors.agent.model import Model
 from perdure.actors.errors import ConfigurationError
-from perdure.actors.text import storable
 from perdure.models.demo import DemoModel
 from perdure.models.openai import OpenAIModel
 
@@ -13,10 +12,9 @@ __all__ = ["DemoModel", "OpenAIModel"]
 
 def resolve(agent: Agent) -> Definition:
     """The agent with its model's name looked up, which checks that the model has its key."""
-    model = _named(agent.model) if isinstance(agent.model, str) else agent.model
-    supplied = model.tools if isinstance(model, DemoModel) else ()
-    tools = {each.name: each for each in (*supplied, *agent.tools)}
-    return Definition(storable(agent.name), model, agent.instructions, tools, agent.max_iterations)
+    given = (agent.model, *agent.fallback)
+    models = [_named(each) if isinstance(each, str) else each for each in given]
+    return Definition(agent, models, models[0].tools if isinstance(models[0], DemoModel) else ())
 
 
 def model_name(agent: Agent) -> str:

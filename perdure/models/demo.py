@@ -4,11 +4,11 @@ import asyncio
 import json
 from collections.abc import AsyncIterator, Sequence
 
+from perdure.actors.agent.context import ToolContext
 from perdure.actors.agent.model import ModelRequest, ToolCallChunk
-from perdure.actors.agent.signature import ToolContext
 from perdure.actors.agent.tools import tool
 from perdure.actors.text import excerpt
-from perdure.projections.messages import INPUT_KIND, Message
+from perdure.projections.messages import INPUT_KIND, Message, Usage
 
 CHAR_SECONDS = 0.012
 SLOW_CHAR_SECONDS = 0.1
@@ -40,7 +40,7 @@ class DemoModel:
             tool(self.demo_payment, approval=True),
         )
 
-    async def stream(self, request: ModelRequest) -> AsyncIterator[str | ToolCallChunk]:
+    async def stream(self, request: ModelRequest) -> AsyncIterator[str | ToolCallChunk | Usage]:
         command, results, guidance = _current_turn(request.messages)
         name = command.split()[0].lower() if command and request.tools else ""
         calls: list[_Call] = []
@@ -70,6 +70,9 @@ class DemoModel:
             for start in range(0, len(raw), ARGUMENT_CHARS):
                 await self._pause(ARGUMENT_SECONDS if slow else CHAR_SECONDS)
                 yield ToolCallChunk(index, tool_name, raw[start : start + ARGUMENT_CHARS])
+        # It has no tokenizer, so its tokens are words.
+        read = sum(len(message.text.split()) for message in request.messages)
+        yield Usage(input_tokens=read, output_tokens=len(text.split()))
 
     async def demo_lookup(self, topic: str, context: ToolContext) -> str:
         """Look a topic up, slowly."""

@@ -1,12 +1,13 @@
 """Scripted models, for tests and benchmarks."""
 
 import json
-from collections.abc import AsyncGenerator, AsyncIterator, Callable, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
 from contextlib import aclosing
 from dataclasses import dataclass, field
 from typing import Any
 
-from perdure.actors.agent.model import ModelRequest, ToolCallChunk
+from perdure.actors.agent import threads
+from perdure.actors.agent.model import ModelChunk, ModelRequest, ThinkingChunk, ToolCallChunk
 from perdure.projections.messages import Message, Usage
 
 __all__ = ["FunctionModel", "ToolCall"]
@@ -19,23 +20,23 @@ class ToolCall:
     """A string is sent as it is, valid JSON or not."""
 
 
+Piece = str | ThinkingChunk | ToolCall | Usage
+
+
 class FunctionModel:
-    """A model whose reply is whatever an async generator yields, given the messages.
+    """A model whose reply is whatever a generator, async or not, yields given the messages.
 
     It runs in the agent's actor, so it cannot change the test's variables.
     """
 
     def __init__(
-        self, fn: Callable[[Sequence[Message]], AsyncIterator[str | ToolCall | Usage]]
+        self, fn: Callable[[Sequence[Message]], AsyncIterator[Piece] | Iterator[Piece]]
     ) -> None:
         self._fn = fn
 
-    async def stream(self, request: ModelRequest) -> AsyncIterator[str | ToolCallChunk | Usage]:
+    async def stream(self, request: ModelRequest) -> AsyncIterator[ModelChunk]:
         calls = 0
-        pieces = self._fn(request.messages)
-        if not isinstance(pieces, AsyncGenerator):
-            raise TypeError("FunctionModel takes an async generator: an `async def` that yields.")
-        async with aclosing(pieces):
+        async with aclosing(threads.iterate(self._fn, request.messages)) as pieces:
             async for piece in pieces:
                 if isinstance(piece, ToolCall):
                     given = piece.arguments

@@ -15,12 +15,11 @@ import pytest
 from pydantic import BaseModel
 
 from perdure.actors import limits
-from perdure.actors.agent.acting import act
-from perdure.actors.agent.signature import ToolContext
+from perdure.actors.agent.context import ToolContext
 from perdure.actors.agent.tools import Suspend, tool
 from perdure.actors.effects import CutOff, Returned, Suspended
 from perdure.projections.messages import ToolUse
-from tests.agent.calling import call, context, define
+from tests.agent.calling import act, call, context, define
 
 
 def blocking(body):
@@ -69,7 +68,7 @@ async def test_an_unknown_tool_is_answered_with_the_known_ones():
 )
 @pytest.mark.parametrize("external", [False, True])
 async def test_wrong_arguments_run_nothing_and_the_model_is_told_why(arguments, problem, external):
-    state, text = await call(tool(never, external=external), **arguments)
+    state, text, *_ = await call(tool(never, external=external), **arguments)
 
     assert state == "error"
     assert text.startswith(f"The tool was not run: its arguments are wrong. {problem}")
@@ -78,14 +77,14 @@ async def test_wrong_arguments_run_nothing_and_the_model_is_told_why(arguments, 
 async def test_unreadable_arguments_run_nothing():
     use = ToolUse(id="c1", name="never", content='{"amount": 1')
 
-    state, text = await act(define(never), use, context())
+    state, text, *_ = await act(define(never), use, context())
 
     assert state == "error"
     assert text.startswith("The tool was not run: its arguments must be one JSON object")
 
 
 async def test_a_validation_error_inside_the_tool_is_not_taken_for_wrong_arguments(as_tool):
-    _, text = await call(as_tool(lambda: Forecast(city=None)))
+    _, text, *_ = await call(as_tool(lambda: Forecast(city=None)))
 
     assert text.startswith("ValidationError")
 
@@ -156,7 +155,7 @@ async def test_a_result_of_a_string_subclass_can_be_sent_to_a_process_that_lacks
 async def test_a_lazy_result_is_worked_out_as_part_of_the_call():
     assert await call(blocking(lambda: map(int, "12"))) == Returned("success", "[1,2]")
 
-    state, text = await call(blocking(lambda: map(int, "1x")))
+    state, text, *_ = await call(blocking(lambda: map(int, "1x")))
     assert (state, text.partition(":")[0]) == ("error", "ValueError")
 
 
@@ -164,7 +163,7 @@ async def test_a_lazy_result_is_worked_out_as_part_of_the_call():
 async def test_a_huge_result_or_error_is_cut_to_a_marked_excerpt(body):
     huge = "start" + "x" * 50_000_000 + "end"
 
-    _, text = await call(blocking(lambda: body(huge)))
+    _, text, *_ = await call(blocking(lambda: body(huge)))
 
     assert len(text) < limits.TOOL_RESULT_CHARS + 100
     assert "start" in text[:20]
@@ -178,7 +177,7 @@ async def test_a_result_with_no_text_form_says_that_the_tool_ran(error):
         def __repr__(self):
             raise error
 
-    state, text = await call(asynchronous(Broken))
+    state, text, *_ = await call(asynchronous(Broken))
 
     assert state == "error"
     assert text.startswith("The tool ran, but its result has no text form")
@@ -207,7 +206,7 @@ async def test_any_exception_becomes_an_error_result(as_tool, error, text):
 
 
 async def test_stop_iteration_does_not_hang_the_call(as_tool):
-    state, text = await call(as_tool(lambda: next(iter([]))))
+    state, text, *_ = await call(as_tool(lambda: next(iter([]))))
 
     assert state == "error"
     assert "StopIteration" in text

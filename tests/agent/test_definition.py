@@ -9,7 +9,7 @@ import threading
 import pytest
 
 from perdure.actors.agent.agent import Agent
-from perdure.actors.agent.definition import pack, unpack
+from perdure.actors.agent.parcel import pack, unpack
 from perdure.actors.agent.tools import tool
 from perdure.actors.errors import ConfigurationError
 from tests.agent.calling import context, define
@@ -72,7 +72,7 @@ def test_the_advice_for_two_tools_of_one_name_works():
 
 
 def test_an_importable_tool_travels_by_name_and_leaves_its_globals_behind(surroundings):
-    assert unpack(pack(define(guarded))).tools["guarded"] is guarded
+    assert unpack(pack(define(guarded))).agent.tools[0] is guarded
 
 
 def test_a_closure_travels_with_its_options(surroundings):
@@ -82,10 +82,10 @@ def test_a_closure_travels_with_its_options(surroundings):
     def convert(amount: int):
         return amount * rate
 
-    arrived = unpack(pack(define(convert))).tools["convert"]
+    arrived = unpack(pack(define(convert))).agent.tools[0]
 
     assert (arrived.schema, arrived.idempotent, arrived.isolated) == (convert.schema, True, True)
-    assert arrived.bind('{"amount": 2}', context())() == 6
+    assert arrived._bind('{"amount": 2}', context())() == 6
 
 
 def test_a_scripts_tool_works_in_a_process_that_lacks_the_script(scripts):
@@ -116,7 +116,7 @@ def test_a_scripts_tool_works_in_a_process_that_lacks_the_script(scripts):
     output = scripts.run("""
         import pathlib, pickle
         forecast = pickle.loads(pathlib.Path("tool").read_bytes())
-        print(forecast.bind('{"query": {"unit": "C"}, "place": {"inside": {}}}', None)())
+        print(forecast._bind('{"query": {"unit": "C"}, "place": {"inside": {}}}', None)())
     """)
 
     assert output == "(True, [], True, 2)\n"

@@ -23,7 +23,7 @@ def properties(function):
 
 
 def run(function, /, **arguments):
-    return tool(function, name="it").bind(json.dumps(arguments), context())()
+    return tool(function, name="it")._bind(json.dumps(arguments), context())()
 
 
 def google(city: str, days: int = 1):
@@ -224,8 +224,7 @@ def test_what_a_partial_fixes_is_hidden_and_cannot_be_overridden():
     assert (fixed.name, fixed.schema.description) == ("query", "Ask the database.")
     assert properties(fixed) == {"text": {"type": "string"}}
     assert run(fixed, text="hi") == ("main", "hi", "secret")
-    with pytest.raises(ValueError, match="api_key"):
-        run(fixed, text="hi", api_key="the model's")
+    assert run(fixed, text="hi", api_key="the model's") == ("main", "hi", "secret")
 
 
 class Shop:

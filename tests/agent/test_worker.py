@@ -15,7 +15,7 @@ from perdure.projections.state import Dispatch
 
 @pytest.mark.parametrize(
     ("stop", "news", "charges"),
-    [(False, Returned("success", "charged"), 1), (True, CutOff("stopped"), 0)],
+    [(False, Returned("success", "charged"), 1), (True, CutOff("unstarted"), 0)],
 )
 async def test_a_call_does_not_begin_if_its_stop_overtook_it(stop, news, charges):
     ledger = []

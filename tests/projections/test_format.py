@@ -7,7 +7,9 @@ import pytest
 from perdure.eventstore.errors import DamagedLogError
 from perdure.eventstore.events import Entry, Record
 from perdure.projections import events as ev
-from perdure.projections.messages import Message, Text, ToolResult, ToolUse, Usage
+from perdure.projections.media import Image, StoredSource
+from perdure.projections.messages import Message, Text, Thinking, ToolResult, ToolUse, Usage
+from perdure.projections.permissions import Rule
 
 TEXT, TEXT_JSON = Text(text="Grüß dich"), {"type": "text", "text": "Grüß dich"}
 USAGE, USAGE_JSON = Usage(input_tokens=7, output_tokens=3), {"inputTokens": 7, "outputTokens": 3}
@@ -24,6 +26,11 @@ RESULT_JSON = {
     "name": "look",
     "output": [TEXT_JSON],
     "state": "success",
+}
+IMAGE = Image(source=StoredSource(id="ab", media_type="image/png", size=1))
+IMAGE_JSON = {
+    "type": "image",
+    "source": {"type": "stored", "id": "ab", "media_type": "image/png", "size": 1},
 }
 
 STORED = [
@@ -160,6 +167,136 @@ STORED = [
         ev.RecoveryApplied(tool_call_id="c1", decision="rerun", reason="I checked."),
         {"toolCallId": "c1", "decision": "rerun", "reason": "I checked."},
     ),
+    ("media/stored", ev.MediaStored(id="ab", data="AA=="), {"id": "ab", "data": "AA=="}),
+    (
+        "input/received",
+        ev.InputReceived(
+            kind="submit",
+            message=SAID.model_copy(update={"content": (IMAGE,)}),
+            output_schema={"type": "integer"},
+        ),
+        {
+            "kind": "submit",
+            "message": SAID_JSON | {"content": [IMAGE_JSON]},
+            "outputSchema": {"type": "integer"},
+        },
+    ),
+    (
+        "message/assistant",
+        ev.AssistantMessage(
+            message=Message(
+                id="m2",
+                role="assistant",
+                content=(Thinking(thinking="Hm", provider_data={"signature": "s"}),),
+                usage=Usage(cache_read_tokens=1, cache_write_tokens=2, reasoning_tokens=3),
+            ),
+            reason="REPAIR",
+        ),
+        {
+            "message": {
+                "content": [
+                    {"type": "thinking", "thinking": "Hm", "providerData": {"signature": "s"}}
+                ],
+                "id": "m2",
+                "role": "assistant",
+                "timestamp": 0,
+                "usage": {
+                    "inputTokens": 0,
+                    "outputTokens": 0,
+                    "cacheReadTokens": 1,
+                    "cacheWriteTokens": 2,
+                    "reasoningTokens": 3,
+                },
+            },
+            "reason": "REPAIR",
+        },
+    ),
+    (
+        "model/retry",
+        ev.ModelRetried(model_call_id="m2", reason="Down", retry_at=9, fallback=1),
+        {"modelCallId": "m2", "reason": "Down", "retryAt": 9, "fallback": 1},
+    ),
+    (
+        "tool/requested",
+        ev.ToolRequested(call=CALL, idempotent=False, sequential=True),
+        {"call": CALL_JSON, "idempotent": False, "sequential": True},
+    ),
+    (
+        "tool/decision",
+        ev.ToolDecided(
+            tool_call_id="c1", approved=True, by="tool", rules=(Rule.allow("look", city="O*"),)
+        ),
+        {
+            "toolCallId": "c1",
+            "approved": True,
+            "by": "tool",
+            "rules": [{"toolName": "look", "ruleContent": {"city": "O*"}, "behavior": "allow"}],
+        },
+    ),
+    (
+        "tool/answer",
+        ev.ToolAnswered(tool_call_id="c1", question="Sure?", answer="Yes"),
+        {"toolCallId": "c1", "question": "Sure?", "answer": "Yes"},
+    ),
+    (
+        "tool/retry",
+        ev.ToolRetried(tool_call_id="c1", reason="Busy", retry_at=9),
+        {"toolCallId": "c1", "reason": "Busy", "retryAt": 9},
+    ),
+    (
+        "tool/cutoff",
+        ev.ToolCutOff(tool_call_id="c1", cause="undetermined", detail="No reply."),
+        {"toolCallId": "c1", "cause": "undetermined", "detail": "No reply."},
+    ),
+    (
+        "interaction/requested",
+        ev.InteractionRequested(
+            request_id="q1",
+            kind="question",
+            call=CALL,
+            reason="Sure?",
+            expires_at=9,
+            answer_schema={},
+        ),
+        {
+            "requestId": "q1",
+            "kind": "question",
+            "call": CALL_JSON,
+            "reason": "Sure?",
+            "expiresAt": 9,
+            "answerSchema": {},
+        },
+    ),
+    (
+        "hook/decision",
+        ev.HookDecided(
+            point="PreReasoning",
+            changed_by=("brief",),
+            tool_call_id="c1",
+            stop="No.",
+            replaced=("m0",),
+            messages=(ev.Span(first="a", last="b"), SAID),
+            instructions="Be brief.",
+            tools=("look",),
+            options={"top_p": None},
+        ),
+        {
+            "point": "PreReasoning",
+            "changedBy": ["brief"],
+            "toolCallId": "c1",
+            "stop": "No.",
+            "replaced": ["m0"],
+            "messages": [{"first": "a", "last": "b"}, SAID_JSON],
+            "instructions": "Be brief.",
+            "tools": ["look"],
+            "options": {"top_p": None},
+        },
+    ),
+    (
+        "custom/notes/added",
+        ev.Custom(name="notes/added", data_version=2, required=True, data={"text": None}),
+        {"name": "notes/added", "dataVersion": 2, "required": True, "data": {"text": None}},
+    ),
 ]
 
 
@@ -174,11 +311,12 @@ def test_an_event_is_written_and_read_in_its_permanent_form(name, payload, store
 
 
 def test_every_event_type_is_pinned():
-    assert {name for name, _, _ in STORED} == {payload.type for payload in ev.PAYLOADS}
+    assert {type(payload) for _, payload, _ in STORED} == set(ev.PAYLOADS)
 
 
 def test_the_keys_of_the_index_are_part_of_the_format():
     assert (ev.request_key("r1"), ev.turn_key("t1")) == ("request:r1", "turn:t1")
+    assert ev.media_key("ab") == "media:ab"
 
 
 @pytest.mark.parametrize(

@@ -13,21 +13,32 @@ from tests.rules.chaos import random_history
 
 # If the state's shape changes, add its new shape under a new version. Never edit an entry.
 SHAPES = {
-    2: {
-        "SessionState": "seq user title turn queue inputs usage finished_at "
-        "messages working_messages",
-        "Turn": "id run_id status stopping model calls steps retries answered reply_seq text usage "
-        "reason error",
-        "Queued": "turn_id message",
+    3: {
+        "SessionState": "seq user title turn queue inputs usage finished_at messages "
+        "working_messages added_by_hooks rules custom_kinds",
+        "Turn": "id run_id status stopping model calls steps tool_calls repairs losses "
+        "backoff output_schema answered reply_seq text usage reason error",
         "ModelCall": "id purpose dispatch",
-        "Call": "use idempotent dispatch request cutoffs dispatched asked_at approved edited",
         "Dispatch": "seq worker chunks",
-        "Pending": "request_id kind call reason",
+        "Call": "use idempotent dispatch request cutoffs dispatched asked_at approved "
+        "edited sequential backoff answers",
+        "ToolUse": "type id name input content provider_data",
+        "Pending": "request_id kind call reason expires_at answer_schema",
+        "Backoff": "failures until fallback",
+        "Usage": "input_tokens output_tokens cache_read_tokens cache_write_tokens reasoning_tokens",
+        "Queued": "turn_id message output_schema",
         "Message": "content id role name metadata timestamp usage",
         "Text": "type text",
-        "ToolUse": "type id name input content",
+        "Thinking": "type thinking provider_data",
+        "Image": "source type",
+        "UrlSource": "type url",
+        "Base64Source": "type media_type data",
+        "StoredSource": "type id media_type size",
+        "Audio": "source type",
+        "Video": "source type",
         "ToolResult": "type id name output state",
-        "Usage": "input_tokens output_tokens",
+        "Rule": "tool_name rule_content behavior source",
+        "CustomKind": "name version required",
     }
 }
 

@@ -1,6 +1,6 @@
 """The transcript that people read, and the context that the model is given."""
 
-from perdure.projections.transcript import MESSAGE_TYPES, transcript
+from perdure.projections.transcript import CONTEXT_TYPES, transcript
 from tests.rules.chaos import random_history
 from tests.rules.story import Story, calling, safe, working_context
 
@@ -47,6 +47,6 @@ def test_progress_never_reaches_the_model():
 def test_the_message_events_alone_give_the_whole_context():
     entries = random_history(seed=0, steps=300).entries
 
-    messages = [entry for entry in entries if entry.payload.type in MESSAGE_TYPES]
+    messages = [entry for entry in entries if entry.payload.type in CONTEXT_TYPES]
 
     assert working_context(messages) == working_context(entries) != []

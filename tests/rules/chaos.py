@@ -5,23 +5,30 @@ import itertools
 import random
 
 from perdure.actors.effects import (
+    Asked,
     CutOff,
     Fragment,
     ModelFailed,
+    Prepared,
     Progressed,
     Reason,
-    Replied,
     Report,
+    Retry,
     Returned,
+    Ruling,
     Streamed,
     Suspended,
     Workers,
 )
 from perdure.actors.errors import InputError, StateError
-from perdure.projections.messages import Usage
-from tests.rules.story import Story, gated, safe, unsafe
+from perdure.projections import events as ev
+from perdure.projections.messages import Message, Thinking, Usage
+from perdure.projections.permissions import Rule
+from tests.rules.story import Story, gated, replied, safe, unsafe, working_context
 
 ARGUMENTS = {"none": None, "snake_case": [1.5, {"größe": 2**70}], "text": "\0\n😀"}
+NOTE = ev.Custom(name="notes/added", data_version=1, required=True, data={"text": None})
+RULINGS = [None] * 6 + [Ruling(kind, "why", "rule") for kind in ("allow", "deny", "error")]
 
 
 def random_history(seed, steps):
@@ -39,7 +46,7 @@ class Chaos:
         self._sent = []
         self._streams = {}
         weights = {self.work: 24, self._say: 5, self._settle: 4, self._stop: 3}
-        weights |= {self._fault: 2, self._change_workers: 3, self._repeat: 2}
+        weights |= {self._fault: 2, self._change_workers: 3, self._repeat: 2, self._wait: 3}
         # Each seed has its own mix, so that some are calm and some are nothing but trouble.
         self._actions = list(weights)
         self._weights = [weight * self.random.uniform(0.3, 1) for weight in weights.values()]
@@ -58,23 +65,50 @@ class Chaos:
         self._send(effect, news)
 
     def _of_model(self, effect):
-        text, calls = self._streams.setdefault(effect.model_call_id, ([], []))
+        text, thoughts, calls = self._streams.setdefault(effect.model_call_id, ([], [], []))
         roll = self.random.random()
+        if roll < 0.05 and not effect.dispatch.chunks:
+            return Prepared(0, (NOTE, self._screening()))
+        if roll < 0.12:
+            thoughts.append(Thinking(thinking="hm "))
+            return Streamed(effect.dispatch.chunks, Fragment("hm ", thinking=True))
         if roll < 0.25:
             text.append(f"word{next(self._numbers)} ")
             return Streamed(effect.dispatch.chunks, Fragment(text[-1]))
         if roll < 0.65 and effect.purpose == "REASONING":
             if not calls or roll < 0.55:
                 declare = self.random.choice([safe, safe, unsafe, unsafe, gated])
-                calls.append(declare(f"call{next(self._numbers)}", **ARGUMENTS))
+                call = declare(f"call{next(self._numbers)}", **ARGUMENTS)
+                ruling = call.ruling and call.ruling._replace(expires_in=self._maybe(5))
+                ruling = ruling or self.random.choice(RULINGS)
+                calls.append(call._replace(ruling=ruling, sequential=self.random.random() < 0.2))
             call = self.random.choice(calls).call
             return Streamed(effect.dispatch.chunks, Fragment("{", call.id, call.name))
         usage = self.random.choice([None, Usage(input_tokens=7, output_tokens=3)])
-        return Replied("".join(text), tuple(calls), usage)
+        if roll > 0.95:  # a hook sends it back, without what was streamed
+            return replied("", usage=usage, reason="REPAIR", hint="Again.", events=(NOTE,))
+        return replied("".join(text), *calls, usage=usage, thinking=thoughts)
+
+    def _screening(self):
+        """A PreCall hook replaces the latest user message with up to two."""
+        last = working_context(self.story.entries)[-1:]
+        replaced = tuple(each.id for each in last if each.role == "user")
+        messages = tuple(Message.user("screened") for _ in range(self.random.randrange(3)))
+        return ev.HookDecided(point="PreCall", changed_by=(), replaced=replaced, messages=messages)
+
+    def _maybe(self, value):
+        return self.random.choice([None, value])
+
+    def _wait(self):
+        self.story.wait(self.random.choice([1, 3]))
 
     def _of_tool(self, effect):
         options = [Returned("success", "done"), Returned("error", "no"), Suspended("Which?")]
         options += [Returned("success", ""), Progressed(effect.dispatch.chunks, ("busy",))]
+        media = ev.MediaStored(id=f"media{next(self._numbers)}", data="AA==")
+        options += [Returned("success", "noted", (), (media, NOTE))]
+        if not effect.abandoned:
+            options += [Asked(effect.dispatch.chunks, "Really?")]
         if effect.stop:
             options += [CutOff("stopped"), CutOff("abandoned"), CutOff("abandoned")]
         return self.random.choice(options)
@@ -84,7 +118,11 @@ class Chaos:
             return
         effect = self.random.choice(self.story.effects)
         if isinstance(effect, Reason):
-            self._send(effect, ModelFailed("Overloaded"))
+            retries = [Retry("Busy", 2), Retry("Down", 0, effect.backoff.fallback + 1)]
+            self._send(effect, self.random.choice([ModelFailed("Overloaded"), *retries]))
+        elif self.random.random() < 0.4:
+            overdue = CutOff("abandoned", "It ran past its timeout.")
+            self._send(effect, self.random.choice([Retry("Busy", 2), Retry("Busy", 2), overdue]))
         else:
             causes = ["crashed", "redeclared"] if effect.repeat else ["crashed"]
             self._send(effect, CutOff(self.random.choice(causes)))
@@ -116,11 +154,12 @@ class Chaos:
             self.story.resume()
             return
         request = self.random.choice(self.story.state.pending)
-        if request.kind == "external_execution":
+        if request.kind in ("external_execution", "question"):
             self.story.respond(request.request_id, "this one")
         elif request.kind == "confirmation":
             verdicts = [(True, None, None), (True, None, {"edited": True}), (False, "no", None)]
-            self.story.judge(request.request_id, *self.random.choice(verdicts))
+            rules = self._maybe((Rule.allow("look"),)) or ()
+            self.story.judge(request.request_id, *self.random.choice(verdicts), rules)
         else:
             decision = self.random.choice(["result", "error", "rerun"])
             self.story.reconcile(request.call_id, decision, "checked")

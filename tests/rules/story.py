@@ -14,6 +14,7 @@ from perdure.actors.effects import (
     Report,
     Requested,
     Returned,
+    Ruling,
     RunTool,
     Streamed,
     Suspended,
@@ -23,7 +24,7 @@ from perdure.actors.session import commands as cmd
 from perdure.actors.session.decision import World
 from perdure.actors.session.rules import decide, effects
 from perdure.eventstore.store import SessionKey
-from perdure.projections.messages import ToolUse
+from perdure.projections.messages import Message, Text, ToolUse
 from perdure.projections.state import SessionState, evolve
 from perdure.projections.transcript import WorkingContext
 from perdure.projections.turns import live_outcome, turn_states
@@ -40,9 +41,24 @@ def unsafe(id, **arguments):
     return Requested(ToolUse(id=id, name="charge", input=arguments), idempotent=False)
 
 
-def gated(id, **arguments):
+def say(kind, text):
+    return cmd.Say(kind, None if text is None else (Text(text=text),))
+
+
+def replied(text, *calls, usage=None, thinking=(), **more):
+    content = (
+        *thinking,
+        *([Text(text=text)] if text or not calls else []),
+        *(c.call for c in calls),
+    )
+    return Replied(Message(id="m", role="assistant", content=content, usage=usage), calls, **more)
+
+
+def gated(id, expires_in=None, **arguments):
     """A call that needs approval."""
-    return unsafe(id, **arguments)._replace(needs_approval=True)
+    return unsafe(id, **arguments)._replace(
+        ruling=Ruling("ask", "This call needs approval.", "tool", expires_in)
+    )
 
 
 def calling(*calls):
@@ -70,6 +86,7 @@ class Story:
     def __init__(self, max_iterations=10):
         self.state = SessionState()
         self.entries = []
+        self.now = NOW
         self._max_iterations = max_iterations
         self._ids = (f"id{number}" for number in itertools.count(1))
         self._requests = (f"r{number}" for number in itertools.count(1))
@@ -78,7 +95,7 @@ class Story:
 
     @property
     def world(self):
-        return World("helper", NOW, lambda: next(self._ids), self.workers)
+        return World("helper", self.now, lambda: next(self._ids), self.workers)
 
     def step(self, input=None):
         decision = decide(self.state, input, self.world)
@@ -86,19 +103,23 @@ class Story:
         self.entries += decision.entries
         return [entry.payload.type for entry in decision.entries]
 
+    def wait(self, seconds):
+        self.now += round(seconds * 1000)
+        return self.step()
+
     # What people do.
 
     def command(self, command, user=None):
         return self.step(cmd.Request(next(self._requests), command, user))
 
     def submit(self, text=None, user=None):
-        return self.command(cmd.Say("submit", text), user)
+        return self.command(say("submit", text), user)
 
     def steer(self, text):
-        return self.command(cmd.Say("steer", text))
+        return self.command(say("steer", text))
 
     def inject(self, text):
-        return self.command(cmd.Say("inject", text))
+        return self.command(say("inject", text))
 
     def interrupt(self, run_id=None):
         return self.command(cmd.Interrupt(run_id))
@@ -112,8 +133,8 @@ class Story:
     def respond(self, id, answer):
         return self.command(cmd.Respond(id, answer))
 
-    def judge(self, id, approved, reason=None, arguments=None):
-        return self.command(cmd.Respond(id, None, cmd.Verdict(approved, reason, arguments)))
+    def judge(self, id, approved, reason=None, arguments=None, rules=()):
+        return self.command(cmd.Respond(id, None, cmd.Verdict(approved, reason, arguments, rules)))
 
     def reconcile(self, id, decision, text="", reason=None):
         return self.command(cmd.Reconcile(id, decision, text, reason))
@@ -140,8 +161,8 @@ class Story:
         fragment = Fragment(text, call_id, name)
         return self.report(self.model, Streamed(self.model.dispatch.chunks, fragment))
 
-    def reply(self, text, *calls, usage=None):
-        return self.report(self.model, Replied(text, calls, usage))
+    def reply(self, text, *calls, **more):
+        return self.report(self.model, replied(text, *calls, **more))
 
     def model_fails(self, error="Overloaded"):
         return self.report(self.model, ModelFailed(error))

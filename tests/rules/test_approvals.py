@@ -16,7 +16,7 @@ def test_a_gated_call_waits_without_being_dispatched():
 
     assert story.payloads("tool/dispatch") == []
     assert story.pending == [("c1", "confirmation")]
-    assert (story.outcome.status, story.outcome.reason) == ("suspended", "TOOL_SUSPENDED")
+    assert (story.outcome.status, story.outcome.reason) == ("suspended", "PERMISSION_ASKING")
 
 
 def test_an_approved_call_runs_in_a_new_run_of_the_same_turn():

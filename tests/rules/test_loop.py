@@ -2,9 +2,9 @@
 
 import pytest
 
-from perdure.actors.effects import Fragment, Progressed, Replied, Returned, Streamed, Workers
+from perdure.actors.effects import Fragment, Progressed, Returned, Streamed, Workers
 from perdure.projections.messages import Usage
-from tests.rules.story import Story, calling, safe, unsafe
+from tests.rules.story import Story, calling, replied, safe, unsafe
 
 
 def test_the_first_message_creates_the_session_and_calls_the_model():
@@ -82,7 +82,7 @@ def test_at_the_iteration_limit_one_more_call_sums_up():
         story.returns(id)
 
     assert story.model.purpose == "SUMMARY"
-    story.reply("So far: nothing.")
+    story.reply("So far: nothing.", reason="MAX_ITERATIONS")
 
     assert (story.outcome.reason, story.outcome.output) == ("MAX_ITERATIONS", "So far: nothing.")
 
@@ -167,7 +167,7 @@ def test_a_repeated_reply_is_not_taken_for_the_next_one():
     first = story.model
     story.reply("ok")
 
-    assert story.report(first, Replied("ok")) == []
+    assert story.report(first, replied("ok")) == []
     assert story.statuses == ["completed", "running"]
 
 

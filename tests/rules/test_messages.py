@@ -6,7 +6,7 @@ from perdure.actors import limits
 from perdure.actors.errors import InputError, StateError
 from perdure.actors.session import commands as cmd
 from perdure.projections.turns import live_outcome
-from tests.rules.story import Story, calling, safe, unsafe
+from tests.rules.story import Story, calling, safe, say, unsafe
 
 
 def test_turns_run_one_at_a_time_in_the_order_of_submission():
@@ -243,7 +243,7 @@ def test_a_command_is_indexed_by_its_first_event_and_a_turn_by_its_last():
 
 
 @pytest.mark.parametrize("owner", ["alice", None])
-@pytest.mark.parametrize("command", [cmd.Say("submit", "hi"), cmd.Interrupt(), cmd.Cancel()])
+@pytest.mark.parametrize("command", [say("submit", "hi"), cmd.Interrupt(), cmd.Cancel()])
 def test_a_session_refuses_another_user_than_it_was_created_for(owner, command):
     story = Story()
     story.submit("hi", user=owner)

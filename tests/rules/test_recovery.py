@@ -3,8 +3,8 @@
 import pytest
 
 from perdure.actors import limits
-from perdure.actors.effects import Replied, Returned, Workers
-from tests.rules.story import Story, calling, fold, safe, unsafe
+from perdure.actors.effects import Returned, Workers
+from tests.rules.story import Story, calling, fold, replied, safe, unsafe
 
 
 def test_a_restarted_session_keeps_waiting_for_a_tool_whose_process_lives():
@@ -41,7 +41,7 @@ def test_a_lost_model_call_is_voided_and_made_again_in_the_same_run():
     assert story.kill_worker() == ["model/retry", "model/dispatch"]
 
     assert story.model.model_call_id != lost.model_call_id
-    assert story.report(lost, Replied("from the grave")) == []
+    assert story.report(lost, replied("from the grave")) == []
 
 
 def test_a_model_call_that_keeps_killing_its_process_fails_the_turn():

@@ -1,5 +1,7 @@
 """The promises, checked after every step of random histories. A test's id holds its seed."""
 
+import math
+
 import pytest
 
 from perdure.actors.session.rules import decide
@@ -12,6 +14,7 @@ from tests.rules.story import Story, safe
 
 SEEDS = range(40)
 STEPS = 250
+REASONS = {"unknown_outcome": "UNKNOWN_OUTCOME", "confirmation": "PERMISSION_ASKING"}
 
 
 class Auditor:
@@ -25,6 +28,9 @@ class Auditor:
         self.idempotent = {}
         self.may_start = set()
         self.settled = set()
+        self.sequential = set()
+        self.expiry = {}
+        self.not_before = {}
         self.queued = {}
         self.due = []
         self.open_run = None
@@ -40,7 +46,7 @@ class Auditor:
             if entry.seq % 7 == 0:
                 self.restored = from_checkpoint(to_checkpoint(self.restored))
             self.context.apply(stored)
-            self._check_calls(stored.payload)
+            self._check_calls(stored.payload, stored.at)
             self._check_messages(stored)
             self._check_runs(stored)
         assert self.replayed == story.state
@@ -50,18 +56,31 @@ class Auditor:
         self._check_reason()
         self._check_size()
 
-    def _check_calls(self, payload):
+    def _check_calls(self, payload, at):
         match payload:
             case ev.ToolRequested(call=call, idempotent=idempotent):
                 self.idempotent[call.id] = idempotent
                 self.may_start.add(call.id)
+                self.sequential |= {call.id} if payload.sequential else set()
             case ev.InteractionRequested(kind="confirmation", call=call):
                 self.may_start.remove(call.id)
-            case ev.ToolDecided(tool_call_id=id, approved=True):
+                self.expiry[call.id] = payload.expires_at or math.inf
+            case ev.ToolDecided(tool_call_id=id, approved=True, by=None):
+                assert at < self.expiry[id], "an approval counted after it had expired"
+                self.may_start.add(id)
+            case ev.ToolRetried(tool_call_id=id, retry_at=retry_at):
+                assert self.idempotent[id], "a call that is not idempotent was retried"
+                self.may_start.add(id)
+                self.not_before[id] = retry_at
+            case ev.ToolAnswered(tool_call_id=id) if self.idempotent[id]:
                 self.may_start.add(id)
             case ev.ToolDispatched(tool_call_id=id):
                 assert id not in self.settled, "a call with a result ran again"
                 assert id in self.may_start, "a call ran again without leave"
+                assert at >= self.not_before.get(id, 0), "a retry came early"
+                still_open = [each for each in self.idempotent if each not in self.settled]
+                earlier = set(still_open[: still_open.index(id)])
+                assert not (earlier and self.sequential & {id, *earlier}), "out of sequence"
                 self.may_start.remove(id)
             case ev.ToolCutOff(tool_call_id=id, cause=cause):
                 self.idempotent[id] &= cause != "redeclared"
@@ -122,8 +141,9 @@ class Auditor:
         if self.story.state.status == "suspended":
             kinds = {kind for _, kind in self.story.pending}
             assert kinds, "the turn waits for nothing"
-            unknown = "unknown_outcome" in kinds
-            assert self.story.outcome.reason == ("UNKNOWN_OUTCOME" if unknown else "TOOL_SUSPENDED")
+            assert self.story.outcome.reason == next(
+                (REASONS[kind] for kind in REASONS if kind in kinds), "TOOL_SUSPENDED"
+            )
 
     def _check_size(self):
         """The state holds what is open, and nothing else."""
@@ -145,24 +165,24 @@ def test_the_promises_hold_whatever_happens(seed):
     # When the faults stop, and nobody helps
     story.set_workers(story.new_worker(*(each.worker for each in story.state.dispatches)))
     for _ in range(STEPS):
-        if story.effects:
+        story.wait(1)
+        if any(not call.asking for call in story.state.turn.calls) or story.state.turn.model:
             chaos.work()
-            auditor.check()
+        auditor.check()
 
     # Then each turn has ended, or waits for a person and says why
-    assert story.effects == []
+    assert all(call.asking for call in story.state.turn.calls if call.dispatch)
+    assert story.state.turn.model is None
     waiting = [status for status in story.statuses if status not in FINISHED]
     if waiting:
-        assert story.outcome.reason in ("INTERRUPTED", "TOOL_SUSPENDED", "UNKNOWN_OUTCOME")
+        assert story.outcome.reason in ("INTERRUPTED", "TOOL_SUSPENDED", *REASONS.values())
         assert waiting == [story.outcome.status] + ["queued"] * len(story.state.queue)
     else:
         assert auditor.due == []
 
 
 def test_the_random_histories_reach_every_kind_of_event():
-    seen = {
-        type(entry.payload) for seed in SEEDS[:8] for entry in random_history(seed, STEPS).entries
-    }
+    seen = {type(entry.payload) for seed in SEEDS for entry in random_history(seed, STEPS).entries}
 
     assert set(ev.PAYLOADS) - seen == {ev.SessionForked}
 

@@ -2,9 +2,9 @@
 
 import pytest
 
-from perdure.actors.effects import Replied, Returned
+from perdure.actors.effects import Returned
 from perdure.actors.errors import InputError, StateError, StillStoppingError
-from tests.rules.story import Story, calling, safe, unsafe
+from tests.rules.story import Story, calling, replied, safe, unsafe
 
 INTERRUPTED = ["run/end", "turn/interrupted"]
 
@@ -26,7 +26,7 @@ def test_an_interrupt_ends_the_model_call_at_once():
     assert story.interrupt() == ["run/stop_requested", "model/end", *INTERRUPTED]
 
     assert story.effects == []
-    assert story.report(model, Replied("Hello")) == []
+    assert story.report(model, replied("Hello")) == []
     assert story.context == ["user: hi"]
 
 

@@ -15,7 +15,7 @@ from pathlib import Path
 
 import psutil
 
-from perdure import Agent, ToolContext, Usage, tool
+from perdure import Agent, ModelError, ToolContext, Usage, tool
 from perdure.testing import FunctionModel, ToolCall
 from tests.support import is_running, wait_until
 
@@ -88,7 +88,7 @@ async def puppet_model(messages):
             case {"gate": name}:
                 await stage.pass_through(name)
             case {"fail": until} if not stage.is_open(until):
-                raise ConnectionError("the provider is down")
+                raise ModelError("the provider is down", transient=False)
             case {"call": name, "arguments": arguments}:
                 yield ToolCall(name, {"stage": script["stage"], **arguments})
             case str():

@@ -153,7 +153,7 @@ def test_a_timeout_ends_the_wait_and_not_the_turn(chat, stage):
 
 
 def test_a_failed_turn_raises_and_can_be_resumed_while_it_is_the_latest(chat, stage):
-    with pytest.raises(TurnFailedError, match="ConnectionError: the provider is down") as failure:
+    with pytest.raises(TurnFailedError, match="failed: the provider is down") as failure:
         chat.call(stage.script(["Try", fail(until="up")]))
     assert pickle.loads(pickle.dumps(failure.value)).outcome.status == "failed"
 

@@ -58,6 +58,8 @@ class Mirror:
             case {"op": "text", "id": id, "text": text}:
                 block = self._items[id]["content"][0]
                 block["text" if block["type"] == "text" else "content"] += text
+            case {"op": "thinking", "id": id, "text": text}:
+                self._items[id]["content"][1]["thinking"] += text
             case {"op": "progress", "id": id, "notes": notes}:
                 self._items[id]["progress"] += notes
             case {"op": "drop", "id": id}:
@@ -76,6 +78,9 @@ class Mirror:
                 del self._pending[id]
             case {"op": "count", "usage": usage}:
                 self._counts = {name: n + change[name] for name, n in self._counts.items()}
-                self._usage = {name: n + usage[name] for name, n in self._usage.items()}
+                self._usage = {
+                    name: self._usage.get(name, 0) + usage.get(name, 0)
+                    for name in self._usage | usage
+                }
             case _:
                 raise AssertionError(f"unknown change: {change}")

@@ -56,7 +56,7 @@ def test_the_random_histories_reach_every_kind_of_change():
     histories = [random_history(seed, 120).entries for seed in range(8)]
     seen = {change.op for each in histories for changes in changes_of(each) for change in changes}
 
-    assert len(seen) == 11
+    assert len(seen) == 12
 
 
 async def test_a_fold_that_starts_at_any_event_gives_the_same_changes(store):

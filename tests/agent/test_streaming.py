@@ -7,26 +7,16 @@ import pickle
 import pytest
 
 from perdure.actors import limits
-from perdure.actors.agent.model import ToolCallChunk
-from perdure.actors.agent.reasoning import SUMMARY_PROMPT, reason
-from perdure.actors.agent.tools import tool
-from perdure.actors.effects import Fragment, Reason, Replied
+from perdure.actors.agent.model import ModelRequest, ThinkingChunk, ToolCallChunk
+from perdure.actors.agent.streaming import stream_reply
+from perdure.actors.effects import Fragment, Requested
 from perdure.actors.limits import CALLS_PER_REPLY
 from perdure.projections.events import decode
 from perdure.projections.messages import Message, Text, Usage
 from perdure.projections.replay import from_checkpoint, to_checkpoint
-from perdure.projections.state import Dispatch
-from tests.agent.calling import define
 from tests.rules.story import calling, fold
 
 HELLO = Message(id="m0", role="user", content=(Text(text="hi"),))
-
-
-@tool(idempotent=True)
-def look(city: str): ...
-
-
-def charge(amount: int): ...
 
 
 class Script:
@@ -37,10 +27,8 @@ class Script:
         self.emitted = []
         self.closed = False
 
-    async def reply(self, purpose="REASONING", instructions="", context=(HELLO,)):
-        agent = define(look, charge, model=self, instructions=instructions)
-        effect = Reason(Dispatch(1, "w1"), "m1", purpose)
-        return await reason(agent, context, effect, self.emitted.append)
+    async def reply(self):
+        return await stream_reply(self, ModelRequest([HELLO]), "m1", self.emitted.append)
 
     def stream(self, request):
         self.request = request
@@ -63,44 +51,33 @@ class Script:
 
 
 async def only_call(arguments, name="charge"):
-    [requested] = (await Script(ToolCallChunk(0, name, arguments)).reply()).calls
-    return requested
+    [call] = (await Script(ToolCallChunk(0, name, arguments)).reply()).tool_calls
+    return call
 
 
 async def test_text_is_emitted_as_it_comes_and_returned_whole():
     model = Script("Hel", "", "lo")
 
-    assert await model.reply() == Replied("Hello")
+    assert (await model.reply()).content == (Text(text="Hello"),)
     assert model.emitted == [Fragment("Hel"), Fragment("lo")]
 
 
-async def test_the_model_gets_the_instructions_the_context_and_the_tools():
-    model, context = Script(), [HELLO]
+async def test_blocks_keep_their_order_and_what_the_provider_wants_back():
+    model = Script(
+        ThinkingChunk("Let me "),
+        ThinkingChunk("see.", provider_data={"signature": "old"}),
+        ThinkingChunk(provider_data={"signature": "s1"}),
+        "Looking.",
+        ThinkingChunk(index=1, provider_data={"redacted": "x"}),
+        ToolCallChunk(0, "look", "{}", {"signature": "s2"}),
+    )
 
-    await model.reply(instructions="Be brief.", context=context)
+    first, text, second, call = (await model.reply()).content
 
-    said = [(message.role, message.text) for message in model.request.messages]
-    assert said == [("system", "Be brief."), ("user", "hi")]
-    assert [schema.name for schema in model.request.tools] == ["look", "charge"]
-    assert context == [HELLO]
-
-
-async def test_without_instructions_there_is_no_system_message():
-    model = Script()
-
-    await model.reply()
-
-    assert model.request.messages == [HELLO]
-
-
-async def test_a_summary_offers_no_tools_and_runs_none():
-    model, context = Script("So far", ToolCallChunk(0, "charge", "{}")), [HELLO]
-
-    assert await model.reply("SUMMARY", context=context) == Replied("So far")
-
-    assert [message.text for message in model.request.messages] == ["hi", SUMMARY_PROMPT]
-    assert (model.request.tools, model.emitted) == ((), [Fragment("So far")])
-    assert context == [HELLO]
+    assert (first.thinking, first.provider_data) == ("Let me see.", {"signature": "s1"})
+    assert (text.text, second.provider_data) == ("Looking.", {"redacted": "x"})
+    assert call.provider_data == {"signature": "s2"}
+    assert [each.thinking for each in model.emitted] == [True, True, False, False]
 
 
 async def test_interleaved_chunks_make_up_calls_under_our_own_ids():
@@ -114,16 +91,16 @@ async def test_interleaved_chunks_make_up_calls_under_our_own_ids():
 
     reply = await model.reply()
 
-    assert [(call.id, call.name, call.input, safe) for call, safe, _ in reply.calls] == [
-        ("call_m1_0", "look", {"city": "Oslo"}, True),
-        ("call_m1_1", "charge", {"amount": 5}, False),
+    assert [(call.id, call.name, call.input) for call in reply.tool_calls] == [
+        ("call_m1_0", "look", {"city": "Oslo"}),
+        ("call_m1_1", "charge", {"amount": 5}),
     ]
     assert model.emitted[-1] == Fragment("}", "call_m1_0", "look")
 
 
 @pytest.mark.parametrize("raw", ["", " \n", "{}"])
 async def test_no_arguments_are_an_empty_object(raw):
-    call, *_ = await only_call(raw)
+    call = await only_call(raw)
 
     assert (call.input, call.content) == ({}, None)
 
@@ -146,14 +123,10 @@ def nested(depth):
         pytest.param('{"amount": ' + "9" * 5000 + "}", id="endless number"),
     ],
 )
-async def test_unreadable_arguments_are_kept_as_text_and_are_safe_since_nothing_runs(raw):
-    call, idempotent, _ = await only_call(raw)
+async def test_unreadable_arguments_are_kept_as_text(raw):
+    call = await only_call(raw)
 
-    assert (call.content, call.input, idempotent) == (raw, {}, True)
-
-
-async def test_a_call_of_an_unknown_tool_is_safe_since_nothing_runs():
-    assert (await only_call("{}", name="teleport")).idempotent
+    assert (call.content, call.input) == (raw, {})
 
 
 @pytest.mark.parametrize(
@@ -168,7 +141,7 @@ async def test_a_call_of_an_unknown_tool_is_safe_since_nothing_runs():
     ids=["infinite", "huge", "repeated", "escapes", "deep"],
 )
 async def test_a_tool_gets_the_same_arguments_before_and_after_a_restart(raw, arguments):
-    requested = await only_call(raw)
+    requested = Requested(await only_call(raw), idempotent=True)
     story = calling(requested)
     story.kill_worker()
 
@@ -180,10 +153,9 @@ async def test_a_tool_gets_the_same_arguments_before_and_after_a_restart(raw, ar
 async def test_lone_surrogates_are_replaced_wherever_they_are():
     model = Script("\ud83d", ToolCallChunk(0, "\ud83d", '{"a": "\ud83d"}'))
 
-    text, [(call, *_)], _ = await model.reply(instructions="\ud83d")
+    text, call = (await model.reply()).content
 
-    assert (text, call.name, call.input) == ("\ufffd", "\ufffd", {"a": "\ufffd"})
-    assert model.request.messages[0].text == "\ufffd"
+    assert (text.text, call.name, call.input) == ("\ufffd", "\ufffd", {"a": "\ufffd"})
 
 
 async def test_the_last_usage_counts_and_can_be_sent_to_any_process():
@@ -207,7 +179,9 @@ async def test_a_broken_stream_is_an_error_and_never_a_reply():
 async def test_a_piece_of_another_type_fails_the_call_and_closes_the_stream():
     model = Script({"text": "hi"}, "more")
 
-    with pytest.raises(TypeError, match=r"yields text, tool calls and Usage, not \{'text'"):
+    with pytest.raises(
+        TypeError, match=r"yields text, thinking, tool calls and Usage, not \{'text'"
+    ):
         await model.reply()
 
     assert model.closed
@@ -229,7 +203,7 @@ async def test_a_reply_without_end_is_cut_off(piece, monkeypatch):
 async def test_a_reply_holds_only_so_many_calls():
     calls = [ToolCallChunk(index, "look") for index in range(CALLS_PER_REPLY + 1)]
 
-    assert len((await Script(*calls[:-1]).reply()).calls) == CALLS_PER_REPLY
+    assert len((await Script(*calls[:-1]).reply()).tool_calls) == CALLS_PER_REPLY
     with pytest.raises(ValueError, match="more than 256 tool calls"):
         await Script(*calls).reply()
 

@@ -1,0 +1,118 @@
+"""Capabilities: the one way to bundle tools, instructions, hooks and per-session state."""
+
+import inspect
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
+from typing import Any
+
+from perdure.actors.agent.context import Context, name_of
+from perdure.actors.agent.custom import REDUCES, Reducer
+from perdure.actors.agent.hooks import Hook
+from perdure.actors.agent.tools import Tool
+from perdure.actors.errors import ConfigurationError
+
+Instructions = str | Callable[[Context], str | Awaitable[str]]
+
+
+class Capability:
+    """Pass the parts, or subclass it: methods with `@tool`, `@hook` and `@reducer` are found.
+
+    One object serves every session, so what belongs to a session goes in its state.
+
+    Args:
+        name: What its state goes by. By default, the class's name.
+        instructions: Added to the system prompt. Text, or a function or method of the `Context`.
+        capabilities: Others that it brings along.
+    """
+
+    name: str = ""
+    instructions: Any = ""
+    tools: Sequence[Callable[..., Any]] = ()
+    hooks: Sequence[Hook] = ()
+    capabilities: Sequence["Capability"] = ()
+    initial_state: Any = None
+    """What the reducers start from in each session."""
+
+    def __init__(
+        self,
+        name: str = "",
+        *,
+        instructions: Instructions = "",
+        tools: Iterable[Callable[..., Any]] = (),
+        hooks: Iterable[Hook] = (),
+        capabilities: Iterable["Capability"] = (),
+    ) -> None:
+        given = {
+            "name": name,
+            "instructions": instructions,
+            "tools": _listed(tools, "tools"),
+            "hooks": _listed(hooks, "hooks"),
+            "capabilities": _listed(capabilities, "capabilities"),
+        }
+        # What is left out must not hide what a subclass defines.
+        vars(self).update({part: value for part, value in given.items() if value})
+
+    def is_active(self, context: Context) -> bool:
+        """Whether its tools and instructions are offered now. Hooks and reducers always run."""
+        return True
+
+    async def find_tools(self, context: Context) -> Iterable[Callable[..., Any]]:
+        """Tools that are known only at run time. It is asked at each step, so keep them."""
+        return ()
+
+    async def close(self) -> None:
+        """Called when the agent's process ends in good order."""
+
+
+class Bundle:
+    """A capability's parts. They are gathered in the driver, where its types can be resolved."""
+
+    def __init__(self, capability: Capability) -> None:
+        if not isinstance(capability, Capability):
+            raise ConfigurationError(f"{capability!r:.80} must be an instance of Capability.")
+        self.capability = capability
+        self.name = name_of(capability)
+        if not (isinstance(capability.instructions, str) or callable(capability.instructions)):
+            raise ConfigurationError(
+                f"{self.name} needs its instructions as a string, or a function of the context."
+            )
+        kind = type(capability)
+        names = dict.fromkeys(name for base in reversed(kind.__mro__) for name in vars(base))
+        members = {name: inspect.getattr_static(kind, name) for name in names}
+
+        def own(wanted: type) -> list[Any]:
+            return [
+                getattr(capability, n) for n, each in members.items() if isinstance(each, wanted)
+            ]
+
+        self.tools = as_tools([*_listed(capability.tools, "tools"), *own(Tool)])
+        self.hooks: list[Hook] = [*_listed(capability.hooks, "hooks"), *own(Hook)]
+        if strays := [each for each in self.hooks if not isinstance(each, Hook)]:
+            raise ConfigurationError(f"{strays[0]!r:.80} needs @hook(POINT) to be a hook.")
+        self.reducers = [
+            Reducer(self.name, event, getattr(capability, name))
+            for name, member in members.items()
+            for event in getattr(getattr(member, "__func__", member), REDUCES, ())
+        ]
+        self.finds_tools = kind.find_tools is not Capability.find_tools
+        self.parts = [Bundle(each) for each in _listed(capability.capabilities, "capabilities")]
+
+    def all(self) -> Iterator["Bundle"]:
+        yield self
+        for part in self.parts:
+            yield from part.all()
+
+    def active(self, context: Context) -> Iterator["Bundle"]:
+        if self.capability.is_active(context):
+            yield self
+            for part in self.parts:
+                yield from part.active(context)
+
+
+def as_tools(functions: Iterable[Callable[..., Any]]) -> list[Tool[..., Any]]:
+    return [each if isinstance(each, Tool) else Tool(each) for each in functions]
+
+
+def _listed(parts: Any, what: str) -> tuple[Any, ...]:
+    if isinstance(parts, str) or not isinstance(parts, Iterable):
+        raise ConfigurationError(f"Give the {what} as a list, not {parts!r:.60}.")
+    return tuple(parts)

@@ -1,0 +1,141 @@
+"""Running a call as a Ray task, in a process of its own."""
+
+import asyncio
+from typing import Any, NamedTuple
+
+import cloudpickle
+import ray
+from ray.exceptions import RayError, RayTaskError, RuntimeEnvSetupError, TaskUnschedulableError
+
+from perdure.actors.agent import strays
+from perdure.actors.agent.admission import unfit
+from perdure.actors.agent.context import Line, ToolContext
+from perdure.actors.agent.custom import Ledger
+from perdure.actors.agent.hooks import HookError
+from perdure.actors.agent.parcel import Parcel, unpack
+from perdure.actors.agent.running import Attempt, Failed, Ran, run
+from perdure.actors.cluster.fleet import Fleet
+from perdure.actors.effects import CutOff
+from perdure.actors.errors import ConfigurationError
+from perdure.actors.text import as_text, describe_error
+from perdure.projections.messages import ToolUse
+
+
+class _Errand(NamedTuple):
+    parcel: Parcel
+    actor: Any
+    tag: str
+    runtime_env: Any
+    call: ToolUse
+    number: int
+    session_id: str
+    turn_id: str
+    user: str | None
+    key: str
+    states: bytes  # pickled apart, since their classes load only once the parcel has
+
+
+class Isolation:
+    def __init__(self, fleet: Fleet, actor: str, parcel: Parcel) -> None:
+        self._fleet = fleet
+        self._actor = actor
+        self._parcel = parcel
+        self._lines: dict[str, Line] = {}
+
+    async def progress(self, key: str, note: str) -> None:
+        if line := self._lines.get(key):
+            line.progress(note)
+
+    async def ask(self, key: str, question: str, schema: dict[str, Any] | None) -> str:
+        return await self._lines[key].ask(question, schema)
+
+    async def run(self, attempt: Attempt, context: ToolContext) -> Ran:
+        key, options = context.idempotency_key, attempt.tool._ray_options
+        tag = f"{self._actor}/{key}/{attempt.number}/"
+        try:
+            errand = _Errand(
+                self._parcel,
+                self._fleet.handle(self._actor),
+                tag,
+                options.get("runtime_env"),
+                attempt.call,
+                attempt.number,
+                context.session_id,
+                context.turn_id,
+                context.user,
+                key,
+                cloudpickle.dumps(context._ledger.committed),
+            )
+            task = self._fleet.run_task(options, _run_alone, errand)
+        except Exception as error:
+            return _not_run(error)
+        self._lines[key] = line = context._line
+        try:
+            ran: Ran = await task
+            return ran
+        except asyncio.CancelledError:
+            ray.cancel(task, force=True)
+            ran = CutOff("stopped")
+        except (RuntimeEnvSetupError, TaskUnschedulableError) as error:
+            return _not_run(error)
+        except RayError:
+            ran = CutOff("crashed")
+        finally:
+            if self._lines.get(key) is line:
+                del self._lines[key]
+        await asyncio.to_thread(strays.kill_marked, tag)
+        return ran
+
+
+def _not_run(error: Exception) -> Failed:
+    return Failed(f"This attempt did not run. {describe_error(error)}")
+
+
+def _run_alone(errand: _Errand) -> Ran:
+    strays.hide_sockets()
+    ran = asyncio.run(_run_here(errand))
+    # An exception may not survive pickling.
+    return ran._replace(error=None) if isinstance(ran, Failed) else ran
+
+
+async def _run_here(errand: _Errand) -> Ran:
+    try:
+        agent = unpack(errand.parcel, errand.runtime_env)
+    except ConfigurationError as error:
+        return _not_run(error)
+    strays.mark_children(errand.tag)
+    try:
+        ledger = Ledger(agent.reducers, cloudpickle.loads(errand.states))
+        facts = (errand.session_id, errand.turn_id, errand.user, await agent.deps(), ledger)
+        context = ToolContext(*facts, errand.call.id, errand.key, _Relay(errand.actor, errand.key))
+        tools = await agent.tools(context, errand.call.name)
+        if problem := unfit(errand.call, tools):
+            return Failed(problem)
+        tool = tools[errand.call.name]
+        return await run(Attempt(tool, errand.call, agent.policy(tool), errand.number), context)
+    except HookError as error:
+        return _not_run(error)
+    finally:
+        await agent.close()
+
+
+class _Relay(NamedTuple):
+    actor: Any
+    key: str
+
+    def progress(self, note: object) -> None:
+        # Waiting keeps the notes in order, and ahead of the result.
+        self.actor.progress.remote(self.key, as_text(note)).future().result()
+
+    async def ask(self, question: str, schema: dict[str, Any] | None) -> str:
+        return await asyncio.to_thread(self.ask_sync, question, schema)
+
+    def ask_sync(self, question: str, schema: dict[str, Any] | None) -> str:
+        try:
+            return str(self.actor.ask.remote(self.key, as_text(question), schema).future().result())
+        except RayTaskError as error:
+            if isinstance(error.cause, ValueError):
+                raise error.cause from None
+        except RayError:
+            pass
+        raise asyncio.CancelledError  # no answer will come, and the tool must not go on without

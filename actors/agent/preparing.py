@@ -1,0 +1,175 @@
+"""The hooks before a model call. A later attempt takes their decision from the log."""
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+from perdure.actors.agent.context import Context
+from perdure.actors.agent.hooks import HookError, Hooks, PreCall, PreModel
+from perdure.actors.agent.memory import Memory
+from perdure.actors.agent.options import GenerateOptions
+from perdure.actors.effects import Reason
+from perdure.actors.media import detach
+from perdure.actors.text import describe_error, storable
+from perdure.eventstore.events import Payload, new_id
+from perdure.projections.events import HookDecided, Span
+from perdure.projections.messages import Message
+
+
+class Stopped(Exception):
+    """A hook ends the turn. Holds the reply."""
+
+
+class Preparation:
+    def __init__(
+        self,
+        hooks: Hooks,
+        memory: Memory,
+        effect: Reason,
+        context: Context,
+        record: Callable[[tuple[Payload, ...]], None],
+    ) -> None:
+        self._hooks = hooks
+        self._memory = memory
+        self._effect = effect
+        self._context = context
+        self._record = record
+        self._media: list[Payload] = []
+
+    async def screened(self) -> list[Message]:
+        """The working context, once PreCall hooks have seen what is new in it."""
+        memory, messages = self._memory, self._memory.messages
+        if memory.stop and memory.stop.turn_id == self._effect.turn_id:
+            assert isinstance(memory.stop.payload, HookDecided)
+            raise Stopped(memory.stop.payload.stop)
+        earlier = memory.decisions.get("PreCall")
+        begins = not self._effect.steps and not (
+            earlier and earlier.turn_id == self._effect.turn_id
+        )
+        if PreCall not in self._hooks or not (begins or memory.unscreened):
+            return messages
+        kept = messages[: len(messages) - memory.unscreened]
+        new = messages[len(kept) :]
+        event = PreCall(self._context, list(new))
+        changed_by = await self._hooks.decide(event)
+        changes: dict[str, Any] = {}
+        if event.messages != new:
+            if any(message.role != "user" for message in _messages(event.messages)):
+                raise HookError("A PreCall hook may add only messages in the user's role.")
+            changes["replaced"] = tuple(message.id for message in new)
+            changes["messages"] = tuple(map(self._storable, event.messages))
+        self._log(event, changed_by, changes)
+        return kept + event.messages
+
+    async def adjust(self, event: PreModel) -> None:
+        """Change the request as this step's hooks decide, or decided before."""
+        if type(event) not in self._hooks:
+            return
+        earlier = self._memory.decisions.get(type(event).__name__)
+        # A resume asks again: the earlier decision may be why the turn failed.
+        if earlier and earlier.run_id == self._effect.run_id:
+            assert isinstance(earlier.payload, HookDecided)
+            if _replay(earlier.payload, event):
+                return
+        instructions, messages = event.instructions, list(event.messages)
+        tools, options = list(event.tools), event.options
+        changed_by = await self._hooks.decide(event)
+        changes: dict[str, Any] = {}
+        if not (isinstance(event.instructions, str) and isinstance(event.options, GenerateOptions)):
+            raise HookError(
+                "A hook must leave instructions as text, and options as GenerateOptions."
+            )
+        if event.instructions != instructions:
+            changes["instructions"] = event.instructions = storable(event.instructions)
+        if event.messages != messages:
+            _check_pairs(_messages(event.messages))
+            changes["messages"] = tuple(self._as_spans(event.messages, messages))
+        if event.tools != tools:
+            event.tools = [name for name in tools if name in event.tools]
+            changes["tools"] = tuple(event.tools)
+        if event.options != options:
+            after = event.options.model_dump(mode="json", exclude={"execution"})
+            before = options.model_dump(mode="json", exclude={"execution"})
+            changes["options"] = {
+                name: each for name, each in after.items() if each != before[name]
+            }
+        self._log(event, changed_by, changes)
+
+    def _log(
+        self, event: PreCall | PreModel, changed_by: tuple[str, ...], changes: dict[str, Any]
+    ) -> None:
+        stop = event._says("stop")
+        point = type(event).__name__
+        decided = HookDecided(point=point, changed_by=changed_by, stop=stop, **changes)
+        self._record((*self._media, *self._context._ledger.take(), decided))
+        self._media.clear()
+        if stop is not None:
+            raise Stopped(stop)
+
+    def _as_spans(self, after: list[Message], before: list[Message]) -> list[Span | Message]:
+        """What is unchanged goes by reference, so that a step stores no more in a long session."""
+        positions = {id(message): at for at, message in enumerate(before)}
+        parts: list[Span | Message] = []
+        previous = None
+        for message in after:
+            if (at := positions.get(id(message))) is None:
+                parts.append(self._storable(message))
+            elif previous == at - 1 and isinstance(span := parts[-1], Span):
+                parts[-1] = Span(first=span.first, last=message.id)
+            else:
+                parts.append(Span(first=message.id, last=message.id))
+            previous = at
+        return parts
+
+    def _storable(self, message: Message) -> Message:
+        try:
+            content, media = detach(message.content)
+            # A new id, so that no two messages of a context share one.
+            copy = message.model_copy(update={"content": content, "id": new_id()})
+            stored = Message.model_validate_json(copy.model_dump_json(warnings="error"))
+        except ValueError as error:
+            raise HookError(f"A hook's message cannot be stored: {describe_error(error)}") from None
+        self._media += media
+        return stored
+
+
+def _replay(decided: HookDecided, event: PreModel) -> bool:
+    """False if new code has changed the context that the decision refers to."""
+    if decided.messages is not None:
+        try:
+            event.messages = list(_from_spans(decided.messages, event.messages))
+        except KeyError:
+            return False
+    if decided.instructions is not None:
+        event.instructions = decided.instructions
+    if decided.tools is not None:
+        event.tools = [name for name in event.tools if name in decided.tools]
+    if decided.options:
+        event.options = event.options.replace(**decided.options)
+    return True
+
+
+def _from_spans(parts: Sequence[Span | Message], given: list[Message]) -> Iterator[Message]:
+    positions = {message.id: at for at, message in enumerate(given)}
+    for part in parts:
+        if isinstance(part, Span):
+            yield from given[positions[part.first] : positions[part.last] + 1]
+        else:
+            yield part
+
+
+def _messages(value: object) -> list[Message]:
+    if not (isinstance(value, list) and all(isinstance(each, Message) for each in value)):
+        raise HookError("A hook must leave messages as a list of Message. See Message.user().")
+    return value
+
+
+def _check_pairs(messages: list[Message]) -> None:
+    awaited: list[str] = []
+    for message in messages:
+        if [result.id for result in message.tool_results] != awaited[:1]:
+            break
+        awaited = awaited[1:] or [call.id for call in message.tool_calls]
+    else:
+        if not awaited:
+            return
+    raise HookError("A hook parted a tool call from its result. Keep or drop the two together.")

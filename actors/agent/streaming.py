@@ -1,0 +1,112 @@
+"""One attempt at a model call: from the model's stream to fragments and a whole reply."""
+
+from collections.abc import Awaitable, Callable
+from contextlib import aclosing
+from dataclasses import dataclass, field
+from typing import Any
+
+from perdure.actors import limits
+from perdure.actors.agent import threads
+from perdure.actors.agent.model import Model, ModelRequest, ThinkingChunk, ToolCallChunk
+from perdure.actors.arguments import RULE, parse_arguments
+from perdure.actors.effects import Fragment
+from perdure.actors.text import as_text, storable
+from perdure.projections.messages import Block, Message, Text, Thinking, ToolUse, Usage
+
+
+@dataclass
+class _Partial:
+    kind: type[Block]
+    id: str = ""
+    name: str = ""
+    fragments: list[str] = field(default_factory=list)
+    provider_data: dict[str, Any] | None = None
+
+
+async def stream_reply(
+    model: Model,
+    request: ModelRequest,
+    id: str,
+    emit: Callable[[Fragment], Awaitable[None] | None],
+) -> Message:
+    """Its blocks are in the order in which they began. No call comes of a stream that raises."""
+    reply = _Reply(id)
+    # Closing the stream is what closes the model's request.
+    async with aclosing(threads.iterate(model.stream, request)) as pieces:
+        async for piece in pieces:
+            if (fragment := reply.add(piece)) and (notified := emit(fragment)):
+                await notified
+    return reply.whole()
+
+
+class _Reply:
+    def __init__(self, id: str) -> None:
+        self._id = id
+        self._blocks: list[_Partial] = []
+        self._calls: dict[int, _Partial] = {}
+        self._thoughts: dict[int, _Partial] = {}
+        self._usage: Usage | None = None
+        self._size = 0
+
+    def add(self, piece: object) -> Fragment | None:
+        if isinstance(piece, str):
+            if not piece:
+                self._grow(1)
+                return None
+            if not self._blocks or self._blocks[-1].kind is not Text:
+                self._blocks.append(_Partial(Text))
+            return Fragment(self._extend(self._blocks[-1], piece))
+        if isinstance(piece, ThinkingChunk):
+            thought = self._block(self._thoughts, piece, Thinking)
+            text = self._extend(thought, piece.text)
+            return Fragment(text, thinking=True) if text else None
+        if isinstance(piece, ToolCallChunk):
+            call = self._block(self._calls, piece, ToolUse)
+            # The ids are our own: providers repeat theirs, or leave them out.
+            call.id = call.id or f"call_{self._id}_{len(self._calls) - 1}"
+            self._grow(len(piece.name))
+            call.name = storable(piece.name) or call.name
+            if len(self._calls) > limits.CALLS_PER_REPLY:
+                raise ValueError(f"The reply has more than {limits.CALLS_PER_REPLY} tool calls.")
+            return Fragment(self._extend(call, piece.arguments), call.id, call.name)
+        if isinstance(piece, Usage):
+            self._usage = Usage() + piece  # never a subclass, which the session cannot load
+            return None
+        raise TypeError(f"A model yields text, thinking, tool calls and Usage, not {piece!r:.80}.")
+
+    def whole(self) -> Message:
+        blocks = [_whole(each) for each in self._blocks]
+        return Message(id=self._id, role="assistant", content=tuple(blocks), usage=self._usage)
+
+    def _block(
+        self, known: dict[int, _Partial], piece: ThinkingChunk | ToolCallChunk, kind: type[Block]
+    ) -> _Partial:
+        if (block := known.get(piece.index)) is None:
+            self._blocks.append(block := known.setdefault(piece.index, _Partial(kind)))
+        if piece.provider_data is not None:
+            block.provider_data = piece.provider_data
+        return block
+
+    def _extend(self, block: _Partial, text: str) -> str:
+        self._grow(len(text) or 1)
+        block.fragments.append(storable(text))
+        return block.fragments[-1]
+
+    def _grow(self, characters: int) -> None:
+        self._size += characters
+        if self._size > limits.REPLY_CHARS:
+            raise ValueError(f"The reply is longer than {limits.REPLY_CHARS:,} characters.")
+
+
+def _whole(block: _Partial) -> Block:
+    text = "".join(block.fragments)
+    if block.kind is Text:
+        return Text(text=text)
+    data = None
+    if block.provider_data and (data := parse_arguments(as_text(block.provider_data))) is None:
+        raise ValueError(f"A model's provider_data must be {RULE}.")
+    if block.kind is Thinking:
+        return Thinking(thinking=text, provider_data=data)
+    if (arguments := parse_arguments(text)) is None:
+        return ToolUse(id=block.id, name=block.name, content=text, provider_data=data)
+    return ToolUse(id=block.id, name=block.name, input=arguments, provider_data=data)
