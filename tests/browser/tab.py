@@ -96,6 +96,10 @@ class Tab:
         paths = [urlsplit(each.url).path for each in self.requests if each.method == "GET"]
         return sum(bool(re.search(r"/api/sessions/[^/]+$", path)) for path in paths)
 
+    def commands(self):
+        paths = [urlsplit(each.url).path for each in self.requests if each.method == "POST"]
+        return [path for path in paths if "/api/sessions/" in path]
+
     def until(self, condition):
         """For conditions in the test's process, which only sees the browser while it calls it."""
         wait_until(lambda: (self.page.evaluate("0"), condition())[1])

@@ -110,6 +110,7 @@ class TestAfterARestart:
         tab.button("Continue").click()
         tab.until_turns(2)
         expect(tab.said).to_contain_text(["Thinking", "a steer", "a fact", "next task"])
+        expect(tab.said).to_have_count(4)
         expect(tab.replies.last).to_contain_text("a steer | a fact | next task")
         expect(tab("#queue")).to_be_hidden()
 

@@ -1,5 +1,7 @@
 """Sending, steering, stopping, and the forms that a turn can wait on."""
 
+import contextlib
+
 from playwright.sync_api import expect
 
 from tests.runtime.puppet import call, fail, gate
@@ -24,6 +26,7 @@ def test_a_task_queues_a_steer_joins_the_turn_and_context_starts_nothing(puppet,
     stage.open("go")
     puppet.until_turns(3)
     expect(puppet.said).to_contain_text(["a fact", "lookup", "go left", "second", "third"])
+    expect(puppet.said).to_have_count(5)
     expect(puppet(".bubble .tag")).to_have_text(["Context", "Steer"])
     expect(puppet("#queue")).to_be_hidden()
     assert stage.last_context()[-1] == "user: go left"
@@ -116,6 +119,41 @@ def test_an_unknown_outcome_is_run_again_or_recorded_as_failed(puppet, stage):
     puppet.until_turns(1)
     expect(puppet(".tool .state")).to_have_text("Error")
     expect(puppet(".tool .news")).to_contain_text("Bounced")
+
+
+@contextlib.contextmanager
+def double_click(tab, button):
+    """The body runs between the two clicks, and gives the page time to change under the pointer."""
+    mouse = tab.page.mouse
+    button.click()
+    yield
+    tab.next_frames()
+    posts = len(tab.commands())
+    mouse.down(click_count=2)
+    mouse.up(click_count=2)
+    tab.next_frames()
+    assert tab.commands()[posts:] == []
+
+
+def test_a_double_click_does_not_approve_the_next_call(puppet, stage):
+    # The text is long, so that the forms are at the bottom and one slides into the other's place.
+    puppet.send(stage.script(["Line\n\n" * 40, call("gated_lookup"), call("gated_lookup")]))
+    expect(puppet.turn).to_have_text("Waiting for you")
+    expect(puppet(".markdown p")).to_have_count(40)
+    with double_click(puppet, puppet.button("Approve").last):
+        expect(puppet.forms).to_have_count(1)
+        expect(puppet(".tool .state")).to_have_text(["Needs you", "Done"])
+
+
+def test_a_double_click_removes_one_task_and_a_pause_holds(puppet, stage):
+    puppet.send(stage.script([gate("never")]))
+    puppet.send("wanted")
+    puppet.send("unwanted")
+    expect(puppet.waiting).to_have_count(2)
+    with double_click(puppet, puppet.button("Remove from the queue").last):
+        expect(puppet.waiting).to_have_text(["wanted"])
+    with double_click(puppet, puppet.button("Pause")):
+        expect(puppet.turn).to_have_text("Paused")
 
 
 def test_a_refused_message_stays_in_the_box(puppet, stage):

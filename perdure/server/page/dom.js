@@ -85,6 +85,16 @@ export function oneAtATime(action) {
   };
 }
 
+/** A command is over before a double click is, so its second half would press another button. */
+export function ignoreSecondClicks(element) {
+  const ignore = (event) => {
+    if (event.detail < 2 || !event.target.closest("button")) return;
+    event.preventDefault();
+    event.stopPropagation();
+  };
+  element.addEventListener("click", ignore, { capture: true });
+}
+
 /** Not on a touch screen, where the keyboard would cover the conversation. */
 export function focusComposer() {
   if (!matchMedia("(pointer: coarse)").matches) $("message").focus();

@@ -1,7 +1,7 @@
 // Keeps every view in step with the selected conversation.
 import { Chat } from "./chat.js";
 import { textOf } from "./conversation.js";
-import { $, excerpt } from "./dom.js";
+import { $, excerpt, ignoreSecondClicks } from "./dom.js";
 import { t } from "./i18n.js";
 import { Composer } from "./views/composer.js";
 import { showConnection, showHeader, showStage } from "./views/header.js";
@@ -40,6 +40,7 @@ export class Screen {
 
   constructor(fork) {
     this.#transcript = new Transcript($("live"), this.#requests.element, fork);
+    [$("dock"), $("preset-cards"), this.#requests.element].forEach(ignoreSecondClicks);
     this.#composer.show();
   }
 

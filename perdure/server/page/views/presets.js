@@ -6,8 +6,7 @@ const PRESETS = ["slow", "ask", "pay"];
 export function presets(send) {
   for (const name of PRESETS) {
     const command = `/${name}`;
-    const onclick = ({ detail: clicks }) => {
-      if (clicks > 1) return;
+    const onclick = () => {
       send(command);
       focusComposer();
     };
