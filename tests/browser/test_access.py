@@ -75,6 +75,19 @@ def test_a_phone_has_drawers_and_never_scrolls_sideways(new_tab, stage):
     expect(tab("#welcome")).to_be_visible()
 
 
+def test_a_phones_keyboard_leaves_room_for_the_conversation(new_tab):
+    phone = {"viewport": {"width": 375, "height": 340}, "is_mobile": True, "has_touch": True}
+    tab = new_tab(**phone).open()
+    for text in ("/ask", "one", "two", "three"):
+        tab.send(text)
+    expect(tab("#queue-title")).to_have_text("Parked · 3")
+    answer = tab.forms.get_by_label("Your answer")
+    answer.tap()
+    assert tab("#live").bounding_box()["height"] > answer.bounding_box()["height"] * 1.5
+    tab.button("Remove from the queue").last.tap()
+    expect(tab.waiting).to_have_text(["one", "two"])
+
+
 def test_the_keyboard_alone_is_enough(demo, holds):
     keys = demo.page.keyboard
     expect(demo.box).to_be_focused()
