@@ -72,6 +72,9 @@ def test_slow_is_restored_at_every_point_without_duplicates(demo, holds, leave):
         expect(demo.turn).to_have_text("Working…")
     leave(demo, miss_the_remaining_steps)
     expect_all_of_slow(demo)
+    # Items would hide a frame that came twice, since each ends by being replaced. Counts add up.
+    demo.button("Inspector").click()
+    expect(demo("#historical")).to_have_text(str(api.snapshot()["historicalMessages"]))
     if leave is reconnect:
         assert demo.snapshots_fetched() == 1
 
