@@ -12,7 +12,7 @@ from perdure.eventstore.events import Data
 
 
 class UrlSource(Data):
-    """The model's provider fetches it. perdure never does."""
+    """The address is passed on to the model, as it is."""
 
     type: Literal["url"] = "url"
     url: str

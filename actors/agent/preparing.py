@@ -56,7 +56,10 @@ class Preparation:
             if any(message.role != "user" for message in _messages(event.messages)):
                 raise HookError("A PreCall hook may add only messages in the user's role.")
             changes["replaced"] = tuple(message.id for message in new)
-            changes["messages"] = tuple(map(self._storable, event.messages))
+            changes["messages"] = stored = tuple(map(self._storable, event.messages))
+            # This attempt goes on with the data in hand, under the ids that later ones will read.
+            pairs = zip(event.messages, stored, strict=True)
+            event.messages = [own.model_copy(update={"id": its.id}) for own, its in pairs]
         self._log(event, changed_by, changes)
         return kept + event.messages
 

@@ -199,7 +199,7 @@ def cut_off(d: Decision, call: Call, cause: ev.CutOffCause, detail: str | None =
         return
     [call] = [each for each in d.turn.calls if each.use.id == call.use.id]
     if not call.idempotent:
-        ask(d, call, "unknown_outcome", " ".join(filter(None, [detail, _DOUBTS[cause]])))
+        ask(d, call, "unknown_outcome", f"{_sentence(detail)}{_DOUBTS[cause]}")
     elif (crashes := call.cutoffs.count("crashed")) >= limits.TOOL_CRASHES:
         text = f"The tool {call.use.name} killed its process {crashes} times, and was given up."
         record_result(d, call, "error", text)
@@ -207,6 +207,10 @@ def cut_off(d: Decision, call: Call, cause: ev.CutOffCause, detail: str | None =
         # Isolation does not contain a tool that takes its whole machine down.
         text = f"The tool {call.use.name} was cut off {len(call.cutoffs)} times, and was given up."
         record_result(d, call, "error", text)
+
+
+def _sentence(text: str | None) -> str:
+    return f"{text.rstrip('. ')}. " if text else ""
 
 
 def ask(
