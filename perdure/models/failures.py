@@ -1,0 +1,96 @@
+"""Whatever an SDK raises or a stream reports, as a `ModelError` that says whether to try again."""
+
+import math
+import re
+import time
+from collections.abc import Mapping
+from contextlib import suppress
+from email.utils import mktime_tz, parsedate_tz
+
+from perdure.actors.agent.model import ModelError, is_transient_status
+from perdure.actors.text import describe_error
+
+# Servers have many words for giving up ("abort", "network_error"), so list those for finishing.
+FINISHED = frozenset(
+    {"stop", "tool_call", "tool_calls", "tool_use", "end_turn", "stop_sequence", "eos", "eos_token"}
+)
+_AT_LIMIT = ("length", "max_tokens", "model_length", "model_context_window_exceeded")
+_FILTERED = re.compile("content_filter|refusal|safety|sensitive|recitation|guardrail")
+
+# These come with 429, as a rate limit does, but waiting does not help.
+_NO_QUOTA = re.compile("insufficient_quota|exceeded_current_quota|spend_limit_reached|PerDay")
+# DashScope's limit per minute borrows OpenAI's words for an empty account.
+_PER_MINUTE = re.compile("#token-limit|Throttling")
+_REJECTED = re.compile(
+    "invalid_(request|param|api_key)|bad_?request|authentication|permission|not_found|billing"
+    "|too_large|context_(length|size)|content_(filter|policy)|data_inspection",
+    re.IGNORECASE,
+)
+_GEMINI_DELAY = re.compile(r"""retryDelay['"]: ['"](\d+(?:\.\d+)?)s""")
+
+
+def from_exception(error: Exception) -> ModelError:
+    """The SDKs' errors have one shape but no common class. The message may still hold a key."""
+    if isinstance(error, ModelError):
+        return error
+    body = getattr(error, "body", None)
+    response = getattr(error, "response", None)
+    status = getattr(error, "status_code", None) or getattr(response, "status_code", None)
+    if isinstance(status, int) and status >= 300:
+        headers = getattr(error, "headers", None) or getattr(response, "headers", None) or {}
+        # An SDK's own message leaves out the codes and details that say what to do.
+        text = f"HTTP {status}: {body or error}"
+        return _with_status(text, status, _retry_after(headers))
+    if body:
+        return from_stream(body)
+    text = describe_error(error)
+    if error.__cause__:  # an SDK itself says no more than "Connection error."
+        text += f" ({describe_error(error.__cause__)})"
+    return ModelError(text, transient=True)
+
+
+def from_stream(report: object) -> ModelError:
+    """An error that came after the status 200. Unless it blames the request, it may pass."""
+    text = f"The stream reported an error: {report}"
+    fields = report if isinstance(report, dict) else {}
+    if isinstance(inner := fields.get("error"), dict):
+        fields = inner
+    if re.fullmatch("[45][0-9][0-9]", code := str(fields.get("code"))):
+        return _with_status(text, int(code), None)
+    rejected = _REJECTED.search(f"{code} {fields.get('type')}") or _has_no_quota(text)
+    return ModelError(text, transient=not rejected)
+
+
+def check_finish(reason: str, *, has_text: bool, has_calls: bool) -> None:
+    """Raises unless a reply that ended for this reason is whole."""
+    if not reason:
+        raise ModelError("The stream ended before the reply was complete.", transient=True)
+    # Text that reached the length limit is still of use. Half a call is not.
+    if reason in FINISHED or (reason in _AT_LIMIT and has_text and not has_calls):
+        return
+    text = f"The reply was cut off (finish reason {reason!r})."
+    if reason in _AT_LIMIT:
+        raise ModelError(f"{text} Raise max_tokens, or shorten the context.", transient=False)
+    raise ModelError(text, transient=not _FILTERED.search(reason))
+
+
+def _with_status(text: str, status: int, retry_after: float | None) -> ModelError:
+    if retry_after is None and (delay := _GEMINI_DELAY.search(text)):
+        retry_after = float(delay[1])
+    transient = is_transient_status(status) and not _has_no_quota(text)
+    return ModelError(text, status=status, retry_after=retry_after, transient=transient)
+
+
+def _has_no_quota(text: str) -> bool:
+    return bool(_NO_QUOTA.search(text)) and not _PER_MINUTE.search(text)
+
+
+def _retry_after(headers: Mapping[str, str]) -> float | None:
+    for name, per_second in (("retry-after-ms", 1000), ("retry-after", 1)):
+        with suppress(ValueError):
+            if 0 <= (seconds := float(headers.get(name, "")) / per_second) < math.inf:
+                return seconds
+    with suppress(ValueError, OverflowError):
+        if date := parsedate_tz(headers.get("retry-after", "")):
+            return max(mktime_tz(date) - time.time(), 0)
+    return None
