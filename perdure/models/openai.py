@@ -2,135 +2,123 @@
 
 import os
 import re
-from base64 import b64encode
-from collections.abc import AsyncIterator
-from functools import cached_property
+from collections.abc import AsyncGenerator
 from typing import TYPE_CHECKING, Any
-from urllib.parse import unquote, urlsplit
 
-from perdure.actors.agent.model import ModelRequest, ToolCallChunk
-from perdure.actors.errors import ConfigurationError
-from perdure.actors.text import describe_error, excerpt
-from perdure.models.openai_stream import ModelServiceError, Reply
-from perdure.projections.messages import Message, Usage
+from perdure.actors.agent.model import ModelChunk, ModelRequest
+from perdure.actors.agent.options import GenerateOptions
+from perdure.models.adapter import CONNECT_SECONDS, HttpAdapter, merged, present, wants_thinking
+from perdure.models.concessions import CONCESSIONS, is_forced
+from perdure.models.context import Medium
+from perdure.models.endpoint import Service
+from perdure.models.openai_messages import BLANK_REASONING, for_mistral, media_part, wire_messages
+from perdure.models.openai_stream import Reply
 
 if TYPE_CHECKING:
     from openai import AsyncOpenAI
 
-ERROR_CHARS = 2000
-
-_OPENAI_URL = "https://api.openai.com/v1"
-_NO_KEY = "none"  # the SDK insists on one, even for a server that does not
+_REASONER = re.compile(r"gpt-[5-9]|o\d")
+_MISTRAL = re.compile("(mi|mini|magi|dev|code)stral|(mi|pi|vo)xtral", re.IGNORECASE)
 
 
-class OpenAIModel:
-    """What `openai:NAME` stands for.
+class OpenAIModel(HttpAdapter["AsyncOpenAI"]):
+    """What `openai:NAME` stands for. It reads `OPENAI_API_KEY` and `OPENAI_BASE_URL`."""
 
-    Args:
-        name: The model's name at the service.
-        base_url: By default `OPENAI_BASE_URL`, or else OpenAI's own.
-        api_key: By default `OPENAI_API_KEY`. With a `base_url` it may be left out.
-    """
+    provider = "openai"
+    _service = Service("https://api.openai.com/v1", "OPENAI_BASE_URL", ("OPENAI_API_KEY",))
+    _concessions = (BLANK_REASONING, *CONCESSIONS)
 
-    def __init__(
-        self, name: str, *, base_url: str | None = None, api_key: str | None = None
-    ) -> None:
-        self.name = name
-        base_url = (base_url or os.environ.get("OPENAI_BASE_URL", "")).strip()
-        self._base_url = base_url or _OPENAI_URL
-        self._api_key = (api_key or os.environ.get("OPENAI_API_KEY", "")).strip()
-        if not self._api_key and not base_url:
-            raise ConfigurationError(
-                f"The model openai:{name} needs a key. Set OPENAI_API_KEY, "
-                "or set OPENAI_BASE_URL to a server that needs none."
-            )
-        # The HTTP client's own complaints about these two would quote them.
-        if not re.fullmatch(r"[ -~]*", self._api_key):
-            raise ConfigurationError(
-                f"The key for openai:{name} holds a line break or a character outside ASCII. "
-                "Check OPENAI_API_KEY."
-            )
-        if not _is_http_url(self._base_url):
-            raise ConfigurationError(
-                f"The base URL for openai:{name} is not valid. Set OPENAI_BASE_URL to one like "
-                "http://127.0.0.1:8080/v1, with any password in it percent-encoded."
-            )
+    def _connect(self) -> "AsyncOpenAI":
+        import openai
 
-    @cached_property
-    def _client(self) -> "AsyncOpenAI":
-        from openai import AsyncOpenAI  # takes most of a second, so only where it is used
+        headers: dict[str, Any] = {}
+        if self.provider != "openai":
+            # The SDK adds these from OPENAI_* variables, which are not meant for other providers.
+            custom = os.environ.get("OPENAI_CUSTOM_HEADERS", "").split("\n")
+            names = [line.partition(":")[0].strip() for line in custom if ":" in line]
+            names = [name for name in names if name.lower() != "authorization"]
+            headers = dict.fromkeys([*names, "OpenAI-Organization", "OpenAI-Project"], openai.omit)
+            headers["Authorization"] = f"Bearer {self._endpoint.sdk_key}"
+        return openai.AsyncOpenAI(
+            base_url=self._endpoint.url,
+            api_key=self._endpoint.sdk_key,
+            admin_api_key="",
+            default_headers=headers,
+            max_retries=0,
+            timeout=openai.Timeout(None, connect=CONNECT_SECONDS),
+        )
 
-        return AsyncOpenAI(base_url=self._base_url, api_key=self._api_key or _NO_KEY)
+    async def _send(
+        self, client: "AsyncOpenAI", request: ModelRequest
+    ) -> AsyncGenerator[ModelChunk, None]:
+        from openai import AsyncStream
 
-    def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "_client"}
-
-    async def stream(self, request: ModelRequest) -> AsyncIterator[str | ToolCallChunk | Usage]:
         reply = Reply()
-        try:
-            async with await self._client.chat.completions.create(**self._body(request)) as chunks:
-                async for chunk in chunks:
-                    for piece in reply.read(chunk):
-                        yield piece
-            reply.check_complete()
-        except Exception as error:
-            raise ModelServiceError(self._explain(error)) from None
+        # As plain JSON: the typed method walks the whole history in Python on the event loop,
+        # and its types hold for few of the compatible servers.
+        async with await client.post(
+            "/chat/completions",
+            body=self._body(request),
+            cast_to=object,
+            stream=True,
+            stream_cls=AsyncStream[Any],
+        ) as chunks:
+            async for chunk in chunks:
+                for piece in reply.read(chunk):
+                    yield piece
+        for piece in reply.finish():
+            yield piece
 
     def _body(self, request: ModelRequest) -> dict[str, Any]:
-        body: dict[str, Any] = {
-            "model": self.name,
-            "messages": [_wire_message(message) for message in request.messages],
-            "stream": True,
-            "stream_options": {"include_usage": True},
-        }
-        if request.tools:  # an empty list is refused
-            body["tools"] = [{"type": "function", "function": vars(t)} for t in request.tools]
-        return body
-
-    def _explain(self, error: Exception) -> str:
-        url = urlsplit(self._base_url)
-        text = str(error) if isinstance(error, ModelServiceError) else describe_error(error)
-        if error.__cause__:  # the SDK itself says no more than "Connection error."
-            text += f" ({describe_error(error.__cause__)})"
-        # Servers quote the credentials that they refuse.
-        secrets = [self._api_key]
-        if url.username or url.password:
-            login = unquote(f"{url.username}:{url.password or ''}")
-            secret = url.password or url.username or ""
-            secrets += [b64encode(login.encode()).decode(), secret, unquote(secret)]
-        for secret in sorted(filter(None, secrets), key=len, reverse=True):
-            # A placeholder such as "x" must not eat the letters of other words.
-            pattern = (
-                re.escape(secret) if len(secret) >= 8 else rf"(?<!\w){re.escape(secret)}(?!\w)"
+        options, messages = request.options, request.messages
+        if _MISTRAL.search(self.name):
+            messages = for_mistral(messages)
+        body = present(
+            model=self.name,
+            messages=wire_messages(messages, self._media_part),
+            stream=True,
+            stream_options={"include_usage": True},
+            temperature=options.temperature,
+            top_p=options.top_p,
+            top_k=options.top_k,
+            max_tokens=options.max_tokens,
+            stop=options.stop or None,
+            seed=options.seed,
+            frequency_penalty=options.frequency_penalty,
+            presence_penalty=options.presence_penalty,
+            reasoning_effort=options.reasoning_effort,
+        )
+        if request.tools:  # an empty list is refused, and so are these options without tools
+            choice: object = options.tool_choice
+            if is_forced(options.tool_choice) and choice != "required":
+                choice = {"type": "function", "function": {"name": choice}}
+            body |= present(
+                tools=[{"type": "function", "function": vars(tool)} for tool in request.tools],
+                tool_choice=choice,
+                parallel_tool_calls=options.parallel_tool_calls,
             )
-            text = re.sub(pattern, "[secret]", text)
-        return f"{url.netloc.rpartition('@')[2]}: {excerpt(text, ERROR_CHARS)}"
+        self._adjust(body, options)
+        return merged(body, options.extra_body)
 
+    def _adjust(self, body: dict[str, Any], options: GenerateOptions) -> None:
+        """Puts the body into the provider's dialect. No two agree on how to ask for thinking."""
+        thinking, host = wants_thinking(options), f".{self._endpoint.host}"
+        # Behind a proxy, only the name shows one of OpenAI's reasoning models.
+        if host.endswith((".openai.com", ".openai.azure.com")) or _REASONER.match(self.name):
+            body.update(top_k=None, max_tokens=None, max_completion_tokens=options.max_tokens)
+            if thinking is not None:
+                body.setdefault("reasoning_effort", "medium" if thinking else "none")
+        elif thinking is None:
+            return
+        elif host.endswith(".openrouter.ai"):
+            effort, budget = body.pop("reasoning_effort", None), options.thinking_budget
+            amount = present(max_tokens=budget) or present(effort=effort)
+            body["reasoning"] = {"enabled": thinking, **(amount if thinking else {})}
+        elif host.endswith((".deepseek.com", ".moonshot.ai", ".moonshot.cn")):
+            body["thinking"] = {"type": "enabled" if thinking else "disabled"}
+        else:  # llama.cpp, vLLM and SGLang
+            body["chat_template_kwargs"] = {"enable_thinking": thinking}
 
-def _is_http_url(text: str) -> bool:
-    try:
-        url = urlsplit(text)
-        return url.scheme in ("http", "https") and bool(url.hostname) and url.port != 0
-    except ValueError:
-        return False
-
-
-def _wire_message(message: Message) -> dict[str, Any]:
-    wire: dict[str, Any] = {"role": message.role, "content": message.text}
-    if message.role == "tool":
-        wire["tool_call_id"] = message.tool_results[0].id
-    if calls := message.tool_calls:
-        wire["content"] = message.text or None
-        wire["tool_calls"] = [
-            {
-                "id": call.id,
-                "type": "function",
-                # Servers parse the history's calls, and refuse a request that holds a broken one.
-                "function": {
-                    "name": re.sub(r"[^A-Za-z0-9_-]", "_", call.name)[:64] or "unnamed",
-                    "arguments": call.arguments if call.content is None else "{}",
-                },
-            }
-            for call in calls
-        ]
-    return wire
+    def _media_part(self, medium: Medium) -> dict[str, Any] | None:
+        """None for what the provider cannot take."""
+        return media_part(medium)

@@ -1,126 +1,115 @@
 """Reading a Chat Completions stream, in the many shapes that compatible servers give it."""
 
-import json
 from collections.abc import Iterator
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from perdure.actors.agent.model import ToolCallChunk
+from perdure.actors.agent.model import ModelChunk, ThinkingChunk
+from perdure.models.failures import FINISHED, check_finish, from_stream
+from perdure.models.openai_calls import Calls
 from perdure.projections.messages import Usage
-
-if TYPE_CHECKING:
-    from openai.types.chat.chat_completion_chunk import ChatCompletionChunk, ChoiceDeltaToolCall
-
-# Servers have many words for giving up ("abort", "network_error"), so list those for finishing.
-_FINISHED = {"stop", "tool_calls", "tool_use", "end_turn", "stop_sequence", "eos", "eos_token"}
-
-
-class ModelServiceError(Exception):
-    """The service gave no complete reply. The message is fit for the log: it holds no key."""
 
 
 class Reply:
-    """Reads one stream. The SDK validates nothing, so a field may be absent or mistyped."""
+    """Reads one stream. Any field may be absent or null."""
 
     def __init__(self) -> None:
-        self._calls: list[_Call] = []
+        self._calls = Calls()
         self._has_text = False
         self._finish_reason = ""
+        self._reasoning_field = ""
+        self._details: list[dict[str, Any]] = []
+        self._in_thought = False
 
-    def read(self, chunk: "ChatCompletionChunk") -> Iterator[str | ToolCallChunk | Usage]:
-        if str(chunk.object) == "error":  # the SDK raises only for a field of that name
-            raise ModelServiceError(f"The stream reported an error: {chunk.model_extra}")
-        if (usage := chunk.usage) and (usage.prompt_tokens or usage.completion_tokens):
-            yield Usage(
-                input_tokens=usage.prompt_tokens or 0, output_tokens=usage.completion_tokens or 0
-            )
-        for choice in chunk.choices or ():
-            if error := getattr(choice, "error", None):
-                raise ModelServiceError(f"The stream reported an error: {error}")
-            if delta := choice.delta:
-                if text := _text(delta.content or delta.refusal):
-                    self._has_text = True
-                    yield text
-                yield from map(self._extend_call, delta.tool_calls or ())
+    def read(self, chunk: dict[str, Any]) -> Iterator[ModelChunk]:
+        if chunk.get("object") == "error":  # the SDK raises only for a field of that name
+            raise from_stream(chunk)
+        for choice in chunk.get("choices") or ():
+            if error := choice.get("error"):
+                raise from_stream(error)
+            delta = choice.get("delta") or {}
+            yield from self._reasoning(delta)
+            yield from self._content(delta)
+            yield from map(self._calls.read, delta.get("tool_calls") or ())
+            yield from _usage(choice.get("usage"))  # where Kimi puts it
+            reason = (choice.get("finish_reason") or "").lower()
             # A closing "stop" from a proxy must not hide the failure before it.
-            if choice.finish_reason and self._finish_reason in ("", *_FINISHED):
-                self._finish_reason = choice.finish_reason.lower()
+            if reason and self._finish_reason in ("", *FINISHED):
+                self._finish_reason = reason
+        yield from _usage(chunk.get("usage"))
 
-    def check_complete(self) -> None:
-        reason = self._finish_reason
-        if not reason:
-            raise ModelServiceError("The stream ended before the reply was complete.")
-        # Text that reached the length limit is still of use. Half a call is not.
-        if reason not in _FINISHED and (reason != "length" or self._calls or not self._has_text):
-            raise ModelServiceError(f"The reply was cut off (finish_reason {reason!r}).")
+    def finish(self) -> Iterator[ModelChunk]:
+        check_finish(self._finish_reason, has_text=self._has_text, has_calls=bool(self._calls))
+        if self._details:
+            yield ThinkingChunk(provider_data={"reasoning_details": self._details})
 
-    def _extend_call(self, delta: "ChoiceDeltaToolCall") -> ToolCallChunk:
-        name = (delta.function and delta.function.name) or ""
-        given: object = delta.function and delta.function.arguments
-        text = given if isinstance(given, str) else "" if given is None else json.dumps(given)
-        call = self._addressed(delta, name)
-        if call is None or call.is_followed_by(delta.id, name, text):
-            self._calls.append(call := _Call(len(self._calls), delta.index, delta.id))
-        return call.extend(name, text)
+    def _reasoning(self, delta: dict[str, Any]) -> Iterator[ThinkingChunk]:
+        details = delta.get("reasoning_details") or ()
+        for detail in details:
+            self._add_detail(detail)
+        # Some servers send the same text in several of these fields.
+        for field in ("reasoning_content", "reasoning"):
+            if (text := delta.get(field)) and isinstance(text, str):
+                data = None if self._reasoning_field else {"field": field}
+                self._reasoning_field = field
+                yield ThinkingChunk(text, provider_data=data)
+                return
+        if text := "".join(each.get("text") or each.get("summary") or "" for each in details):
+            yield ThinkingChunk(text)
 
-    def _addressed(self, delta: "ChoiceDeltaToolCall", name: str) -> "_Call | None":
-        """The latest call that a delta may belong to. Indexes and ids may repeat or be absent."""
-        by_index = [call for call in self._calls if delta.index in (None, call.index)]
-        by_id = [call for call in by_index if delta.id and call.id == delta.id]
-        if found := by_id or by_index:
-            return found[-1]
-        # Some servers count fragments instead of calls.
-        if self._calls and not name and (not delta.id or delta.id == self._calls[-1].id):
-            return self._calls[-1]
-        return None
+    def _add_detail(self, detail: dict[str, Any]) -> None:
+        """OpenRouter streams a block in pieces, and its signature holds only for the whole.
 
+        `index` is 0 for different blocks too, so a block also ends at a signature or a new type.
+        """
+        key = {"reasoning.text": "text", "reasoning.summary": "summary"}.get(detail.get("type", ""))
+        last = self._details[-1] if self._details else {}
+        same = all(last.get(name) == detail.get(name) for name in ("type", "index"))
+        if key and same and not (last.get("signature") and detail.get(key)):
+            text = (last.get(key) or "") + (detail.get(key) or "")
+            last |= {name: value for name, value in detail.items() if value} | {key: text}
+        else:
+            self._details.append(dict(detail))
 
-@dataclass
-class _Call:
-    number: int
-    index: int | None
-    id: str | None
-    name: str = ""
-    text: str = ""
-
-    def is_followed_by(self, id: str | None, name: str, text: str) -> bool:
-        """Whether a delta starts the next call. Some servers send a name, or a new id, on each."""
-        if not (name and self.name):
-            return False
-        if id and id != self.id:
-            return name != self.name or not text or _json_object(self.text) is not None
-        if name != self.name:
-            return bool(self.text)  # before any arguments, it is the rest of the name
-        return text.startswith("{") and bool(_json_object(self.text)) and not self._repeats(text)
-
-    def extend(self, name: str, text: str) -> ToolCallChunk:
-        if name != self.name:
-            self.name += name
-        if self.text in ("", "{}"):
-            # "{}" may be a placeholder for what follows. Held back, it means the same.
-            self.text = text or self.text
-            return ToolCallChunk(self.number, self.name, "" if text == "{}" else text)
-        fragment = "" if self._repeats(text) else text
-        self.text += fragment
-        return ToolCallChunk(self.number, self.name, fragment)
-
-    def _repeats(self, text: str) -> bool:
-        """Some servers close a call by sending its arguments again, or an empty object."""
-        if (again := _json_object(text)) is None or (whole := _json_object(self.text)) is None:
-            return False
-        return again in (whole, {})
+    def _content(self, delta: dict[str, Any]) -> Iterator[str | ThinkingChunk]:
+        text = delta.get("content") or delta.get("refusal") or ""
+        if isinstance(text, list):  # Mistral's parts, its thinking among them
+            thoughts = [part["thinking"] for part in text if part.get("type") == "thinking"]
+            yield from map(ThinkingChunk, filter(None, map(_text_of, thoughts)))
+            text = _text_of(text)
+        # Gemini flags its thoughts, and wraps them in a tag that closes in the answer.
+        if ((delta.get("extra_content") or {}).get("google") or {}).get("thought"):
+            self._in_thought = True
+            yield ThinkingChunk(text.removeprefix("<thought>").removesuffix("</thought>"))
+            return
+        if text and self._in_thought:
+            self._in_thought, text = False, text.removeprefix("</thought>")
+        if text:
+            self._has_text = True
+            yield text
 
 
-def _json_object(text: str) -> dict[str, Any] | None:
-    try:
-        value = json.loads(text)
-    except (ValueError, RecursionError):
-        return None
-    return value if isinstance(value, dict) else None
+def _text_of(parts: str | list[dict[str, Any]]) -> str:
+    if isinstance(parts, str):
+        return parts
+    return "".join(part["text"] for part in parts if part.get("type") == "text")
 
 
-def _text(content: str | list[dict[str, Any]] | None) -> str:
-    """Some reasoning models send a list of parts, their thinking among them."""
-    if isinstance(content, list):
-        return "".join(part["text"] for part in content if part.get("type") == "text")
-    return content or ""
+def _usage(usage: dict[str, Any] | None) -> Iterator[Usage]:
+    if not usage:
+        return
+    prompt, completion = usage.get("prompt_tokens") or 0, usage.get("completion_tokens") or 0
+    if not (prompt or completion):
+        return
+    cache = usage.get("prompt_tokens_details") or {}
+    read = cache.get("cached_tokens") or usage.get("prompt_cache_hit_tokens")
+    written = cache.get("cache_write_tokens") or cache.get("cache_creation_input_tokens")
+    reasoning = (usage.get("completion_tokens_details") or {}).get("reasoning_tokens")
+    # Gemini counts thinking in the total alone.
+    unlisted = max((usage.get("total_tokens") or 0) - prompt - completion, 0)
+    yield Usage(
+        input_tokens=prompt,
+        output_tokens=completion + unlisted,
+        cache_read_tokens=read or usage.get("cached_tokens") or 0,
+        cache_write_tokens=written or 0,
+        reasoning_tokens=reasoning or unlisted,
+    )

@@ -1,8 +1,6 @@
 """`OpenAIModel` and the official SDK against a stand-in server, without Ray."""
 
-import asyncio
 import json
-import pickle
 import socket
 import traceback
 from base64 import b64encode
@@ -11,43 +9,29 @@ import pytest
 
 from perdure import (
     ConfigurationError,
-    Message,
+    ModelError,
     ModelRequest,
-    Text,
     ToolCallChunk,
-    ToolResult,
     ToolSchema,
     ToolUse,
     Usage,
 )
-from perdure.models.openai import ERROR_CHARS, ModelServiceError, OpenAIModel
-from tests.models.stand_in import DONE, DROP, STALL, calls, delta, part, text, usage
+from perdure.models import OpenAIModel
+from perdure.models.adapter import ERROR_CHARS
+from tests.models.asking import HELLO, KEY, message, result
+from tests.models.stand_in import DONE, DROP, calls, delta, part, text, usage
 
 pytestmark = pytest.mark.usefixtures("server")
 
-KEY = "sk-test-0123456789abcdef"
 
-
-def message(role, *blocks):
-    content = [Text(text=block) if isinstance(block, str) else block for block in blocks]
-    return Message(id="id", role=role, content=content)
-
-
-def result(id, output):
-    block = ToolResult(id=id, name="weather", output=[Text(text=output)], state="success")
-    return message("tool", block)
-
-
-HELLO = ModelRequest([message("user", "Hello")])
-
-
-async def reply(request=HELLO, model=None):
+async def reply(request=None, model=None):
+    request = request or ModelRequest([HELLO])
     return [piece async for piece in (model or OpenAIModel("small")).stream(request)]
 
 
 async def failure(model=None):
     """The error's message. Its traceback shows nothing of the SDK's, which may quote a key."""
-    with pytest.raises(ModelServiceError) as raised:
+    with pytest.raises(ModelError) as raised:
         await reply(model=model)
     assert "".join(traceback.format_exception(raised.value)).count("Traceback") == 1
     return str(raised.value)
@@ -91,9 +75,10 @@ async def test_instructions_tools_calls_and_results_are_sent_in_the_wire_format(
         message("assistant", "Looking.", oslo, bare),
         result("c1", "Sunny"),
         result("c2", ""),
-        message("assistant", bare),
-        result("c2", "Rain"),
+        message("assistant", ToolUse(id="c3", name="weather")),
+        result("c3", "Rain"),
         message("assistant", "Mixed."),
+        message("user", "Thanks."),
     ]
     server.will_say("Hi")
 
@@ -110,9 +95,10 @@ async def test_instructions_tools_calls_and_results_are_sent_in_the_wire_format(
         {"role": "assistant", "content": "Looking.", "tool_calls": both},
         {"role": "tool", "content": "Sunny", "tool_call_id": "c1"},
         {"role": "tool", "content": "", "tool_call_id": "c2"},
-        {"role": "assistant", "content": None, "tool_calls": both[1:]},
-        {"role": "tool", "content": "Rain", "tool_call_id": "c2"},
+        {"role": "assistant", "content": None, "tool_calls": [wire("c3", "{}")]},
+        {"role": "tool", "content": "Rain", "tool_call_id": "c3"},
         {"role": "assistant", "content": "Mixed."},
+        {"role": "user", "content": "Thanks."},
     ]
     function = {"name": "weather", "description": "Today's weather.", "parameters": schema}
     assert server.requests[0].body["tools"] == [{"type": "function", "function": function}]
@@ -129,9 +115,9 @@ async def test_a_malformed_call_in_the_history_is_sent_in_a_form_that_servers_ac
     broken = ToolUse(id="c1", name=name, content='{"city": "Os')
     server.will_say("Sorry")
 
-    await reply(ModelRequest([message("assistant", broken), result("c1", "No such tool.")]))
+    await reply(ModelRequest([HELLO, message("assistant", broken), result("c1", "No such tool.")]))
 
-    [call] = server.requests[0].body["messages"][0]["tool_calls"]
+    [call] = server.requests[0].body["messages"][1]["tool_calls"]
     assert call["function"] == {"name": sent, "arguments": "{}"}
 
 
@@ -146,7 +132,6 @@ async def test_text_comes_piece_by_piece_and_then_its_usage(server):
 
 
 STOP = delta("stop")
-THINKING = {"type": "thinking", "thinking": [{"type": "text", "text": "Hmm"}]}
 WAYS_TO_SAY_HI = {
     "null or missing choices": [{"choices": None}, text("Hi"), {}, STOP, {"choices": []}, DONE],
     "null or missing delta": [
@@ -160,8 +145,7 @@ WAYS_TO_SAY_HI = {
     "another word for stop": [text("Hi"), delta("eos"), DONE],
     "stop in capitals": [text("Hi"), delta("STOP"), DONE],
     "comments and pings": [b": busy\n\n", text("Hi"), b"event: ping\ndata: {}\n\n", STOP, DONE],
-    "reasoning beside the text": [delta(reasoning_content="Hmm"), text("Hi"), STOP, DONE],
-    "a list of parts": [text([THINKING]), text([{"type": "text", "text": "Hi"}]), STOP, DONE],
+    "a list of parts": [text([{"type": "text", "text": "Hi"}]), STOP, DONE],
     "a refusal": [delta(refusal="Hi"), STOP, DONE],
     "the length limit": [text("Hi"), delta("length"), DONE],
 }
@@ -196,7 +180,9 @@ async def test_arguments_are_passed_on_as_they_come(server):
     parts = [part(0, "a", W, ""), part(0, arguments=HEAD), part(0, arguments=TAIL)]
     server.will_stream(text("Looking."), *map(calls, parts), delta("tool_calls"), DONE)
 
-    assert await reply() == ["Looking.", *(ToolCallChunk(0, W, each) for each in ("", HEAD, TAIL))]
+    said, *chunks = await reply()
+
+    assert (said, [each.arguments for each in chunks]) == ("Looking.", ["", HEAD, TAIL])
 
 
 ONE_CALL = {
@@ -328,8 +314,10 @@ BREAKS = {
 async def test_a_broken_stream_is_never_a_success(server, start, frames, cause):
     server.will_stream(start, *frames)
 
-    with pytest.raises(ModelServiceError, match=f"{server.host}.*{cause}"):
+    with pytest.raises(ModelError, match=f"{server.host}.*{cause}") as raised:
         await reply()
+
+    assert raised.value.transient == ("filter" not in cause)
 
 
 @pytest.mark.parametrize(
@@ -340,23 +328,13 @@ async def test_a_broken_stream_is_never_a_success(server, start, frames, cause):
 async def test_reaching_the_length_limit_with_nothing_usable_is_a_failure(server, frames):
     server.will_stream(*frames, delta("length"), DONE)
 
-    assert "cut off (finish_reason 'length')" in await failure()
+    assert "cut off (finish reason 'length')" in await failure()
 
 
 async def test_a_web_page_is_not_an_empty_reply(server):
-    server.replies.append((200, "text/html", [b"<html>Please sign in</html>"]))
+    server.replies.append((200, {"Content-Type": "text/html"}, [b"<html>Please sign in</html>"]))
 
     assert "ended before" in await failure()
-
-
-async def test_a_busy_server_is_asked_three_times(server):
-    for status in (429, 503, 500, 429):
-        server.will_refuse(status, "Busy")
-    server.will_say("Hi")
-
-    assert "Busy" in await failure()
-    assert len(server.requests) == 3
-    assert await reply() == ["Hi"]
 
 
 async def test_a_refusal_is_reported_in_the_servers_words_within_a_limit(server):
@@ -379,21 +357,6 @@ async def test_a_server_that_is_down_is_named():
     assert explained.startswith(f"{host}: APIConnectionError")
 
 
-@pytest.mark.parametrize("way", ["cancelled", "closed"])
-async def test_leaving_a_stream_closes_its_request(server, way):
-    server.will_stream(text("Hel"), STALL)
-    stream = OpenAIModel("small").stream(HELLO)
-    assert await anext(stream) == "Hel"
-
-    if way == "closed":
-        await stream.aclose()
-    else:
-        with pytest.raises(TimeoutError):
-            await asyncio.wait_for(anext(stream), 0.01)
-
-    assert await asyncio.to_thread(server.hung_up.wait, 10)
-
-
 # Keys and addresses
 
 
@@ -409,17 +372,6 @@ async def test_the_key_and_the_address_come_from_the_environment_unless_given(se
         ("/v1/chat/completions", f"Bearer {KEY}"),
         ("/own/chat/completions", "Bearer own"),
     ]
-
-
-async def test_a_used_model_can_be_pickled_and_keeps_its_settings(server, monkeypatch):
-    model = OpenAIModel("small", api_key=KEY)
-    server.will_say("Hi")
-    server.will_say("Again")
-    await reply(model=model)
-    monkeypatch.setenv("OPENAI_BASE_URL", f"http://{server.host}/elsewhere")
-
-    assert await reply(model=pickle.loads(pickle.dumps(model))) == ["Again"]
-    assert server.requests[1] == server.requests[0]
 
 
 def test_a_missing_key_is_refused_before_any_request(monkeypatch):
