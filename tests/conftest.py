@@ -6,8 +6,10 @@ from perdure.actors.cluster import connection
 from tests.support import Scripts
 
 # The tests must neither reach the developer's cluster nor spend their credit.
-for name in ("RAY_ADDRESS", "OPENAI_API_KEY", "OPENAI_BASE_URL"):
-    os.environ.pop(name, None)
+PROVIDERS = ("OPENAI_", "ANTHROPIC_", "DASHSCOPE_", "GEMINI_", "OLLAMA_")
+for name in list(os.environ):
+    if name in ("RAY_ADDRESS", "GOOGLE_API_KEY") or name.startswith(PROVIDERS):
+        del os.environ[name]
 
 
 def pytest_addoption(parser):

@@ -4,10 +4,22 @@ from perdure.actors.agent.agent import Agent
 from perdure.actors.agent.definition import Definition
 from perdure.actors.agent.model import Model
 from perdure.actors.errors import ConfigurationError
+from perdure.models.adapter import Adapter
+from perdure.models.anthropic import AnthropicModel
+from perdure.models.compatible import DashScopeModel, GeminiModel, OllamaModel
 from perdure.models.demo import DemoModel
 from perdure.models.openai import OpenAIModel
+from perdure.models.pydantic_ai import PydanticAIModel
 
-__all__ = ["DemoModel", "OpenAIModel"]
+__all__ = [
+    "AnthropicModel",
+    "DashScopeModel",
+    "DemoModel",
+    "GeminiModel",
+    "OllamaModel",
+    "OpenAIModel",
+    "PydanticAIModel",
+]
 
 
 def resolve(agent: Agent) -> Definition:
@@ -24,18 +36,18 @@ def model_name(agent: Agent) -> str:
             return agent.model
         case DemoModel():
             return "demo"
-        case OpenAIModel():
-            return f"openai:{agent.model.name}"
+        case Adapter():
+            return agent.model.full_name
     return type(agent.model).__name__
 
 
 def _named(name: str) -> Model:
     provider, _, model = (part.strip() for part in name.partition(":"))
-    match provider.lower(), model:
-        case "demo", "":
-            return DemoModel()
-        case "openai", _ if model:
-            return OpenAIModel(model)
-    raise ConfigurationError(
-        f"There is no model {name!r}. Use 'demo', 'openai:NAME' or a Model object."
-    )
+    if provider.lower() == "demo" and not model:
+        return DemoModel()
+    kinds = (OpenAIModel, AnthropicModel, DashScopeModel, GeminiModel, OllamaModel, PydanticAIModel)
+    for kind in kinds:
+        if provider.lower() == kind.provider and model:
+            return kind(model)
+    names = ", ".join(f"'{kind.provider}:NAME'" for kind in kinds)
+    raise ConfigurationError(f"There is no model {name!r}. Use 'demo', {names} or a Model object.")
