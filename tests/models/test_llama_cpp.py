@@ -1,4 +1,4 @@
-"""`openai:NAME` against a real llama.cpp server. The model is tiny, so only the wire counts."""
+"""The adapters against a real llama.cpp server. The model is tiny, so only the wire counts."""
 
 import json
 import re
@@ -8,8 +8,10 @@ from pathlib import Path
 
 import pytest
 
-from perdure import Agent, Runtime
+from perdure import Agent, Runtime, ToolSchema, ToolUse
+from perdure.models import _named
 from perdure.testing import FunctionModel, ToolCall
+from tests.models.asking import CITY, PNG, ask, failure, message, result
 from tests.support import sigkill, tree, wait_until
 
 MODEL = Path(__file__).parents[2] / ".cache" / "smollm2.gguf"
@@ -44,14 +46,56 @@ def llama_url(tmp_path_factory):
 
 
 @pytest.fixture(autouse=True)
-def openai_means_llama(llama_url, monkeypatch):
+def every_name_means_llama(llama_url, monkeypatch):
     monkeypatch.setenv("OPENAI_BASE_URL", llama_url)
+    monkeypatch.setenv("ANTHROPIC_BASE_URL", llama_url.removesuffix("/v1"))
+    monkeypatch.setenv("ANTHROPIC_API_KEY", "unused")  # pydantic-ai insists
 
 
-def test_text_is_streamed_with_its_usage(shared_ray):
-    with Runtime(
-        [Agent("helper", model="openai:smollm2")], store="memory://", pool_size=1
-    ) as runtime:
+NAMES = ["openai:smollm2", "anthropic:smollm2", "pydantic-ai:openai-chat:smollm2"]
+WITH_BRIDGES = [*NAMES, "pydantic-ai:anthropic:smollm2"]
+
+
+@pytest.mark.parametrize("name", WITH_BRIDGES)
+async def test_a_tool_is_called_and_its_result_used(name):
+    model, tools = _named(name), [ToolSchema("get_weather", "Today's weather in a city.", CITY)]
+    history = [
+        message("user", "What is the weather in Rome?"),
+        message("assistant", ToolUse(id="c1", name="get_weather", input={"city": "Rome"})),
+        result("c1", "sunny", name="get_weather"),
+        message("assistant", "It is sunny in Rome."),
+        message("user", "What is the weather in Paris?"),
+    ]
+
+    asking = await ask(model, *history, tools=tools)
+    [call] = asking.tool_calls
+    history += [asking, result(call.id, "rainy", name=call.name)]
+    answer = await ask(model, *history)  # without tools, as a summary is asked for
+
+    assert (call.name, call.input) == ("get_weather", {"city": "Paris"})
+    assert "rainy" in answer.text
+    assert asking.usage.input_tokens > 100
+    assert asking.usage.output_tokens > 5
+
+
+@pytest.mark.parametrize("name", WITH_BRIDGES)
+async def test_a_model_without_vision_answers_within_its_limit_all_the_same(name):
+    reply = await ask(_named(name), message("user", "Describe this.", PNG), max_tokens=3)
+
+    assert reply.text
+    assert reply.usage.output_tokens == 3
+
+
+@pytest.mark.parametrize("name", WITH_BRIDGES)
+async def test_a_context_that_is_too_long_fails_for_good(name):
+    error = await failure(_named(name), message("user", "word " * 2000))
+
+    assert (error.status, error.transient) == (400, False)
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_text_is_streamed_with_its_usage(shared_ray, name):
+    with Runtime([Agent("helper", model=name)], store="memory://", pool_size=1) as runtime:
         chat = runtime.session("helper", "chat")
         turn = chat.submit("What is the capital of France?")
         chunks = [event.text for event in turn.events() if event.text]
