@@ -47,7 +47,7 @@ def test_links_lead_somewhere():
 
 
 def test_every_event_type_is_documented_with_its_fields():
-    rows = re.findall(r"^\| `(\w+/\w+)` \|(.*?)\|", (ROOT / "docs/events.md").read_text(), re.M)
+    rows = re.findall(r"^\| `(\w+/[\w*]+)` \|(.*?)\|", (ROOT / "docs/events.md").read_text(), re.M)
 
     assert {type: re.findall(r"`(\w+)`", fields) for type, fields in rows} == {
         payload.type: list(payload.model_json_schema()["properties"]) for payload in PAYLOADS

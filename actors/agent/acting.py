@@ -16,7 +16,7 @@ from perdure.actors.agent.definition import Definition
 from perdure.actors.agent.jobs import Job
 from perdure.actors.agent.line import JobLine
 from perdure.actors.agent.running import Attempt, Failed, Gave, Ran, run, see_through
-from perdure.actors.effects import CutOff, Ending, Retry, Returned, RunTool, Suspended
+from perdure.actors.effects import CutOff, Ending, Retry, Returned, Ruling, RunTool, Suspended
 from perdure.actors.media import detach
 from perdure.actors.text import as_text, describe_error, excerpt
 from perdure.eventstore.events import Payload
@@ -50,12 +50,13 @@ class Act:
         if effect.repeat and not tool.idempotent:
             return CutOff("redeclared")
         # New code, or a person's edit, may have met a rule since the call was admitted.
-        ruling = await rule_on(agent, tool, call, remembered, None)
+        approval = Ruling("allow") if effect.approved else None
+        ruling = await rule_on(agent, tool, call, remembered, None, approval)
         if ruling and ruling.behavior == "deny":
             return result("denied", f"This attempt was denied, so it did not run. {ruling.reason}")
         if ruling and ruling.behavior == "error":
             return result("error", ruling.reason)
-        if ruling and ruling.behavior == "ask" and not effect.approved:
+        if ruling and ruling.behavior == "ask":
             return Suspended(ruling.reason, "confirmation", ruling.expires_in)
 
         if hooks.ActingChunk in agent.hooks:

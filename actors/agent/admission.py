@@ -69,11 +69,11 @@ async def rule_on(
     call: ToolUse,
     remembered: Sequence[Rule],
     context: Context | None,
-    asked: Ruling | None = None,
+    prior: Ruling | None = None,
 ) -> Ruling | None:
     """Without a context, the tool's approval function is not asked."""
     permissions = agent.agent.permissions
-    if not (asked or tool.approval or permissions.mode or remembered):
+    if not (prior or tool.approval or permissions.mode or remembered):
         return None
 
     async def own_check() -> Ruling | None:
@@ -90,7 +90,7 @@ async def rule_on(
             arguments = tool._arguments(call.arguments)
         except ValidationError as error:
             return _error(wrong_arguments(error))  # nobody is asked about a call that cannot run
-        ruling = await permissions._rule_on(tool, arguments, remembered, own_check, asked)
+        ruling = await permissions._rule_on(tool, arguments, remembered, own_check, prior)
     except (Exception, SystemExit) as error:
         return _error(f"The tool was not run: checking it failed ({describe_error(error)}).")
     return ruling or (Ruling("allow", by="tool") if callable(tool.approval) else None)

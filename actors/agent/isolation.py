@@ -76,7 +76,10 @@ class Isolation:
         except asyncio.CancelledError:
             ray.cancel(task, force=True)
             ran = CutOff("stopped")
-        except (RuntimeEnvSetupError, TaskUnschedulableError) as error:
+        except TaskUnschedulableError:
+            wanted = {name: each for name, each in options.items() if name != "runtime_env"}
+            return Failed(f"This attempt did not run. This machine's Ray cannot give it {wanted}.")
+        except RuntimeEnvSetupError as error:
             return _not_run(error)
         except RayError:
             ran = CutOff("crashed")

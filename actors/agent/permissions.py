@@ -66,14 +66,14 @@ class Permissions:
         arguments: dict[str, Any],
         remembered: Sequence[Rule],
         own_check: Callable[[], Awaitable[Ruling | None]],
-        asked: Ruling | None = None,
+        prior: Ruling | None = None,
     ) -> Ruling | None:
-        """None if nothing has a say. `asked` is a hook's wish for approval."""
+        """None if nothing has a say. `prior` is a hook's wish to ask, or a person's approval."""
         call = _Call(tool, arguments)
         rules = (*self.rules, *remembered)
         ruling = (
             call.first("deny", rules)
-            or asked
+            or prior
             or call.first("ask", rules)
             or (call.sensitivity() if self.mode else None)
             # A person's "always allow" is the answer to the tool's own check.

@@ -248,6 +248,17 @@ async def test_neither_an_approval_nor_an_edit_gets_past_a_deny_rule(local, edit
     assert (bank.paid, (await results(chat))[0][0]) == ([], "denied")
 
 
+@pytest.mark.parametrize("mode", ["explore", "dont_ask"])
+async def test_a_persons_approval_stands_whatever_the_mode_has_become(local, mode):
+    bank, model = Bank(approval=lambda: True), Script(paying(1))
+    [pending] = (await (await local.start(model, tools=[bank.tool])).call("pay")).pending
+
+    chat = await local.start(model, tools=[bank.tool], permissions=Permissions(mode=mode))
+    await (await chat.respond(pending.request_id, True)).wait()
+
+    assert bank.paid == [1]
+
+
 async def test_a_persons_rules_hold_for_that_session_across_restarts(local):
     bank, model = Bank(approval=True), Script(paying(1), "ok", paying(2), "ok", paying(3))
     chat = await local.start(model, tools=[bank.tool])

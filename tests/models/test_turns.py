@@ -1,11 +1,26 @@
-"""Whole turns of `openai:NAME` on real Ray, against a stand-in server."""
+"""Whole turns of the adapters on real Ray, against a stand-in server."""
 
+import os
+import signal
 import subprocess
 
 import pytest
 
-from perdure import Agent, Runtime, TurnFailedError, Usage
-from tests.models.stand_in import DONE, DROP, STALL, calls, delta, part, text, usage
+from perdure import Agent, ExecutionConfig, GenerateOptions, Runtime, TurnFailedError, Usage, tool
+from tests.models.stand_in import (
+    DONE,
+    DROP,
+    STALL,
+    call_block,
+    calls,
+    closing,
+    delta,
+    opening,
+    part,
+    text,
+    thinking_block,
+    usage,
+)
 from tests.support import PATIENCE_SECONDS, wait_until
 
 KEY = "sk-test-0123456789abcdef"
@@ -28,7 +43,10 @@ def runtime(shared_ray, server, asked, tmp_path, monkeypatch):
         return f"Sunny in {city}"
 
     monkeypatch.setenv("OPENAI_API_KEY", KEY)
-    helper = Agent("helper", model="openai:small", instructions="Be brief.", tools=[weather])
+    options = GenerateOptions(execution=ExecutionConfig(initial_backoff=0.01))
+    helper = Agent(
+        "helper", model="openai:small", instructions="Be brief.", tools=[weather], options=options
+    )
     with Runtime([helper], store=tmp_path / "store" / "chat.db", pool_size=1) as runtime:
         yield runtime
 
@@ -75,20 +93,55 @@ def test_an_interrupt_closes_the_request_and_keeps_the_partial_text_marked(chat,
     assert len(server.requests) == 1
 
 
-def test_no_call_of_a_broken_stream_runs_and_the_failed_turn_can_be_resumed(chat, server, asked):
+def test_no_call_of_a_broken_stream_runs_and_it_is_retried(chat, server, asked):
     whole, half = part(0, "a", "weather", '{"city":"Oslo"}'), part(1, "b", "weather", '{"ci')
     server.will_stream(text("Looking."), calls(whole), calls(half), DROP)
     server.will_stream(calls(part(0, "c", "weather", '{"city":"Rome"}')), delta("tool_calls"), DONE)
     server.will_say("Sunny.")
 
-    with pytest.raises(TurnFailedError, match="APIConnectionError") as failed:
-        chat.call("Weather?", timeout=PATIENCE_SECONDS)
-    assert asked.read_text() == ""
-    outcome = chat.resume().wait(PATIENCE_SECONDS)
+    assert chat.call("Weather?", timeout=PATIENCE_SECONDS).text == "Sunny."
 
-    assert (outcome.turn_id, outcome.text) == (failed.value.outcome.turn_id, "Sunny.")
+    assert [item.text for item in chat.snapshot().items][1:] == ["Sunny in Rome", "Sunny."]
     assert asked.read_text() == "Rome\n"
     assert server.requests[1] == server.requests[0]
+
+
+def test_each_request_is_one_logged_attempt_and_retry_after_is_kept(chat, server):
+    server.will_refuse(429, "Slow down", {"Retry-After": "1"})
+    server.will_refuse(503, "Busy", {})
+    server.will_refuse(500, "Broken", {})
+
+    with pytest.raises(TurnFailedError, match=r"Broken.*attempt 3"):
+        chat.call("Hello", timeout=PATIENCE_SECONDS)
+
+    retry, _ = (event for event in chat.events() if event.type == "model/retry")
+    _, second, _ = (event for event in chat.events() if event.type == "model/dispatch")
+    assert second.occurred_at - retry.occurred_at >= 1000
+    assert len(server.requests) == 3
+
+
+def test_a_signature_goes_back_unchanged_after_a_sigkill_and_never_to_the_fallback(
+    shared_ray, server, tmp_path
+):
+    @tool(idempotent=True)
+    def crash_once():
+        if not (crashed := tmp_path / "crashed").exists():
+            crashed.touch()
+            os.kill(os.getpid(), signal.SIGKILL)
+
+    thinking, call = thinking_block(0, "Hm.", "c2ln+/="), call_block(1, "t1", "crash_once", "{}")
+    server.will_stream(opening(), *thinking, *call, *closing("tool_use"))
+    server.will_refuse(403, "No more")
+    server.will_say("From the fallback")
+    helper = Agent("helper", model="anthropic:big", fallback="openai:small", tools=[crash_once])
+
+    with Runtime([helper], store="memory://", pool_size=1) as runtime:
+        assert runtime.call(helper, "Go", timeout=PATIENCE_SECONDS).text == "From the fallback"
+
+    _, again, fallback = (request.body for request in server.requests)
+    sent = again["messages"][1]["content"][0]
+    assert sent == {"type": "thinking", "thinking": "Hm.", "signature": "c2ln+/="}
+    assert "c2ln" not in str(fallback)
 
 
 def test_the_key_appears_nowhere_in_the_store(runtime, chat, server, tmp_path):
