@@ -6,6 +6,7 @@ Ray kills a dead worker's process group. A child that left the group, as `timeou
 
 import contextlib
 import os
+from signal import Signals
 
 import psutil
 
@@ -25,9 +26,15 @@ def mark_children(tag: str) -> None:
     os.environ[_VARIABLE] = tag
 
 
-def kill_marked(tag: str) -> None:
+def mark_within(name: str) -> tuple[str, dict[str, str]]:
+    """A tag under this process's own, and its variable, for a child that inherits no others."""
+    tag = f"{os.environ.get(_VARIABLE, '')}/{name}/"
+    return tag, {_VARIABLE: tag}
+
+
+def kill_marked(tag: str, signal: Signals = Signals.SIGKILL) -> None:
     """Kill each process whose tag starts with this one. This blocks."""
     for process in psutil.process_iter():
         with contextlib.suppress(psutil.Error):
             if process.environ().get(_VARIABLE, "").startswith(tag):
-                process.kill()
+                process.send_signal(signal)
