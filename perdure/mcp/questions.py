@@ -3,6 +3,7 @@
 import contextlib
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass
+from itertools import zip_longest
 from typing import Any
 
 from pydantic_core import from_json
@@ -61,17 +62,24 @@ def _wording(asked: Elicitation) -> str:
     if asked.url:
         lines.append(f"It wants you to open {asked.url}")
     for name, field in asked._fields.items():
-        kind = f"one of {as_text(choices)}" if (choices := _choices(field)) else field.get("type")
         required = name in (asked.schema or {}).get("required", ()) and "default" not in field
         about = f": {field['description']}" if field.get("description") else ""
-        lines.append(f"- {name} ({kind}{'' if required else ', optional'}){about}")
+        lines.append(f"- {name} ({_kind(field)}{'' if required else ', optional'}){about}")
     wanted = {0: '"yes"', 1: "its value"}.get(len(asked._fields), "a JSON object of these")
     return "\n".join([*lines, f'Answer with {wanted}, "decline" or "cancel".'])
 
 
-def _choices(field: dict[str, Any]) -> list[Any]:
-    options = field.get("oneOf") or field.get("anyOf") or ()
-    return field.get("enum") or [each["const"] for each in options if "const" in each]
+def _kind(field: dict[str, Any]) -> str:
+    if isinstance(items := field.get("items"), dict):
+        return f"a JSON list, each {_kind(items)}"
+    options = [each for each in field.get("oneOf") or field.get("anyOf") or () if "const" in each]
+    values = field.get("enum") or [each["const"] for each in options]
+    titles = field.get("enumNames") or [each.get("title") for each in options]
+    choices = [
+        f"{as_text(value)} for {title}" if title else as_text(value)
+        for value, title in zip_longest(values, titles[: len(values)])
+    ]
+    return f"one of: {'; '.join(choices)}" if choices else str(field.get("type"))
 
 
 def _read(text: str, asked: Elicitation) -> Answer:

@@ -147,9 +147,19 @@ async def test_an_answer_that_does_not_fit_is_asked_for_again(start):
 
     [second] = (await answer(chat, first, "M")).pending
 
-    assert '- size (one of ["S","L"]): Of the shirt' in first.reason
+    assert "- size (one of: S; L): Of the shirt" in first.reason
     assert second.reason.startswith("The answer does not fit: size: 'M' is not one of")
     assert json.loads((await answer(chat, second, "L")).text)["content"] == {"size": "L"}
+
+
+async def test_choices_are_shown_with_their_titles(start):
+    chat = await start(bare("ask"))
+    pets = {"type": "array", "items": {"anyOf": [{"const": "p1", "title": "Cats"}]}}
+
+    pending = await asked(chat, "ask", ask=form(pets=pets))
+
+    assert "- pets (a JSON list, each one of: p1 for Cats, optional)" in pending.reason
+    assert json.loads((await answer(chat, pending, ["p1"])).text)["content"] == {"pets": ["p1"]}
 
 
 async def test_a_page_to_visit_is_shown_in_full(start):
