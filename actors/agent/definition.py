@@ -10,7 +10,7 @@ from typing import Any
 from perdure.actors import limits
 from perdure.actors.agent import threads
 from perdure.actors.agent.agent import Agent
-from perdure.actors.agent.capabilities import Bundle, as_tools
+from perdure.actors.agent.capabilities import Bundle, Capability, as_tools
 from perdure.actors.agent.context import Context
 from perdure.actors.agent.custom import Reducers
 from perdure.actors.agent.dependencies import Dependencies
@@ -78,14 +78,17 @@ class Definition:
         return tools
 
     async def close(self) -> None:
-        closers = [bundle.capability.close for bundle in reversed(self._bundles)]
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(limits.CLOSE_SECONDS):
-                for close in (*closers, self._dependencies.close):
-                    try:
-                        await threads.call(close)
-                    except Exception as error:
-                        logger.warning("Closing %s failed: %s", self.name, describe_error(error))
+                # Side by side, so that a slow one does not use up the others' time.
+                await asyncio.gather(*(self._close(each.capability) for each in self._bundles))
+                await self._close(self._dependencies)
+
+    async def _close(self, part: Capability | Dependencies) -> None:
+        try:
+            await threads.call(part.close)
+        except Exception as error:
+            logger.warning("Closing %s failed: %s", self.name, describe_error(error))
 
     def _active(self, context: Context) -> list[Bundle]:
         with _blamed("A capability's is_active"):

@@ -43,6 +43,9 @@ if "needs" in config and not Path(config["needs"]).exists():
     sys.exit(f"Cannot log in with {os.environ.get('API_KEY')}")
 if config.get("stubborn"):
     signal.signal(signal.SIGTERM, signal.SIG_IGN)
+    if os.fork():  # as under npx or uvx, the server is not the process that was started
+        os.wait()
+        sys.exit()
 
 for line in sys.stdin:
     message = json.loads(line)

@@ -26,7 +26,7 @@ def test_no_server_outlives_a_killed_agent_or_a_closed_runtime(shared_ray, tmp_p
             turn = chat.submit(order("aslow", ledger=ledger.path))
             wait_until(ledger.pids)
 
-            [actor] = [each for each in actors("AgentActor") if each == first[0].parent()]
+            [actor] = [each for each in actors("AgentActor") if each in first[0].parents()]
             sigkill([actor])
 
             [pending] = turn.wait().pending
