@@ -134,7 +134,7 @@ def test_each_answer_reaches_its_own_question_once(chat, stage):
     assert chat.respond(c.request_id, {"n": 3}).wait().pending == (a, b)
     with pytest.raises(InputError, match="already settled"):
         chat.respond(c.request_id, "again")
-    with pytest.raises(InputError, match=r"settle it with respond\(\)"):
+    with pytest.raises(InputError, match="respond with an answer"):
         chat.reconcile(b.call_id, rerun=True)
     chat.respond(b.request_id, "two")
 

@@ -91,7 +91,7 @@ def test_an_unknown_agent_or_a_bad_id_is_refused(runtime):
     [
         (lambda chat: chat.call(" \n"), "message is blank"),
         (lambda chat: chat.call(), "no messages to answer yet"),
-        (lambda chat: chat.submit(b"bytes"), "must be a string, not bytes"),
+        (lambda chat: chat.submit(b"bytes"), "blocks, not bytes"),
         (lambda chat: chat.stream("x" * 10_000_001), "limit is 10,000,000"),
         (lambda chat: chat.inject("hi", request_id=""), "request_id"),
         (lambda chat: chat.call("hi", timeout="5"), "timeout"),
