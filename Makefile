@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install demo test lint bench
+.PHONY: install demo test simulate chaos lint bench
 
 install: .venv/.installed
 
@@ -15,8 +15,14 @@ demo: install
 	$(BIN)/perdure serve
 
 # A file's tests share a runtime, so they stay in one process.
-test: install
+test: simulate
 	$(BIN)/pytest --numprocesses 2 --dist loadfile
+
+simulate: install
+	$(BIN)/python -m tests.simulation --histories 2000
+
+chaos: install
+	$(BIN)/python -m tests.chaos --faults 300
 
 lint: install
 	$(BIN)/ruff check .

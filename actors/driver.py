@@ -2,18 +2,15 @@
 
 import asyncio
 import contextlib
-from collections.abc import Sequence
+from collections.abc import Mapping
 
-from perdure.actors.agent.actor import AgentActor
-from perdure.actors.agent.parcel import Parcel
 from perdure.actors.cluster.connection import Embedded
-from perdure.actors.cluster.fleet import SUPERVISOR, Fleet
 from perdure.actors.errors import UnavailableError, closed_error
-from perdure.actors.placement import host_name
+from perdure.actors.fleet import SUPERVISOR, Fleet
 from perdure.actors.router import Router
-from perdure.actors.session.actor import SessionActor
 from perdure.actors.settings import Charter
-from perdure.actors.supervisor import Supervisor, SupervisorActor
+from perdure.actors.supervisor.placement import host_name
+from perdure.actors.supervisor.supervisor import Supervisor
 from perdure.eventstore.errors import PerdureError, taken_over
 from perdure.eventstore.events import new_id
 from perdure.eventstore.store import EventStore, SessionKey
@@ -23,11 +20,14 @@ HEAD_POLL_SECONDS = 0.5
 
 
 class Driver:
-    def __init__(self, store: EventStore, charter: Charter, embedded: Embedded | None) -> None:
+    def __init__(
+        self, store: EventStore, charter: Charter, fleet: Fleet, embedded: Embedded | None = None
+    ) -> None:
         self._store = store
         self.agents: list[str] = []
+        self.limits = charter.settings.limits
         self._charter = charter
-        self._fleet = Fleet(charter)
+        self._fleet = fleet
         self.router = Router(self._fleet, self._check_owner)
         self._embedded = embedded
         self._watcher = asyncio.create_task(self._watch_ray())
@@ -37,12 +37,14 @@ class Driver:
         self.router.check_open()
         return self._store
 
-    async def register(self, parcels: Sequence[Parcel]) -> None:
-        self._fleet.spawn(SupervisorActor, SUPERVISOR)
+    async def register(self, agents: Mapping[str, object]) -> None:
+        """Takes each agent's name, and what its actor is to load."""
+        self._fleet.spawn("supervisor", SUPERVISOR)
         # The supervisor would start the pool too, but only once it has started itself.
         for number in range(self._charter.settings.pool_size):
-            self._fleet.spawn(SessionActor, host_name(number))
-        for error in await asyncio.gather(*map(self._register, parcels), return_exceptions=True):
+            self._fleet.spawn("session", host_name(number))
+        registering = [self._register(name, parcel) for name, parcel in agents.items()]
+        for error in await asyncio.gather(*registering, return_exceptions=True):
             if error is not None:
                 raise error
         self.agents = await self.router.to_supervisor(lambda to: to.ask(Supervisor.agents))
@@ -81,15 +83,13 @@ class Driver:
                 self._check_ray()
                 self._fleet.disband()
 
-    async def _register(self, parcel: Parcel) -> None:
+    async def _register(self, agent: str, parcel: object) -> None:
         # Started from here, the actor belongs to this driver's job and gets its runtime_env.
         actor = f"agent-{new_id()}"
         self._fleet.remember(actor, parcel)
-        self._fleet.spawn(AgentActor, actor)
+        self._fleet.spawn("agent", actor)
         try:
-            await self.router.to_supervisor(
-                lambda to: to.ask(Supervisor.register, parcel.name, actor)
-            )
+            await self.router.to_supervisor(lambda to: to.ask(Supervisor.register, agent, actor))
         except PerdureError:
             self._check_ray()
             self._fleet.kill(actor)

@@ -5,20 +5,18 @@ import contextlib
 import os
 import socket
 from collections.abc import AsyncIterator, Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from pydantic import BaseModel
 
 from perdure.actors.agent.parcel import Parcel
 from perdure.actors.cluster import connection
 from perdure.actors.cluster.connection import Cluster, Embedded
+from perdure.actors.driver import Driver
 from perdure.actors.settings import ONE_OFF, Charter, Settings
 from perdure.eventstore.errors import PerdureError, StoreOwnedError
 from perdure.eventstore.events import new_id
 from perdure.eventstore.store import EventStore, Fence, SessionKey
-
-if TYPE_CHECKING:
-    from perdure.actors.driver import Driver
 
 
 class Holder(BaseModel):
@@ -43,7 +41,7 @@ class Terms(NamedTuple):
 @contextlib.asynccontextmanager
 async def take_part(
     store: EventStore, parcels: Sequence[Parcel], terms: Terms
-) -> AsyncIterator["Driver"]:
+) -> AsyncIterator[Driver]:
     """Be a driver of the store's runtime, with these agents registered."""
     async with contextlib.AsyncExitStack() as exits:
         async with store.ownership_lock():
@@ -58,12 +56,24 @@ async def take_part(
                 await _erase_one_offs(store, [each.name for each in parcels], charter.generation)
 
         # This imports Ray, which is best left until its head is on the way up.
-        from perdure.actors.driver import Driver
+        from perdure.actors.cluster.fleet import RayFleet
 
-        driver = Driver(store, charter, cluster.embedded)
+        driver = Driver(store, charter, RayFleet(charter), cluster.embedded)
         exits.push_async_callback(driver.leave)
-        await driver.register(parcels)
+        await driver.register({each.name: each for each in parcels})
         yield driver
+
+
+async def hold_alone(store: EventStore, agents: list[str], settings: Settings) -> Charter:
+    """Claim a free store for a runtime that has no Ray, and that nobody can join."""
+    async with store.ownership_lock():
+        if (await store.owner()).alive:
+            raise StoreOwnedError(f"A runtime holds the store {store.url}. Close that one first.")
+        no_ray = Cluster("none: it is a LocalRuntime", "", None, outlives_drivers=False)
+        charter = await _claim(store, no_ray, Terms(settings, None, False, False))
+        await store.hold(charter.generation)
+        await _erase_one_offs(store, agents, charter.generation)
+    return charter
 
 
 async def _connect(

@@ -5,12 +5,13 @@ import time
 from collections.abc import Awaitable, Callable
 from typing import Any, TypeVar
 
+from perdure.actors import limits
 from perdure.actors.channel import RECONNECT_SECONDS, BrokenChannelError, Caller
-from perdure.actors.cluster.fleet import SUPERVISOR, Fleet
 from perdure.actors.errors import MovedError, UnavailableError
+from perdure.actors.fleet import SUPERVISOR, Fleet
 from perdure.actors.session.commands import Update
 from perdure.actors.session.host import SessionHost
-from perdure.actors.supervisor import Supervisor
+from perdure.actors.supervisor.supervisor import Supervisor
 from perdure.eventstore.errors import PerdureError
 from perdure.eventstore.store import SessionKey
 
@@ -28,6 +29,7 @@ class Router:
         self._check_owner = check_owner
         self._callers: dict[str, Caller[Any]] = {}
         self._routes: dict[SessionKey, str] = {}
+        self.large_commands = asyncio.Semaphore(limits.LARGE_COMMANDS)
         self._ended: PerdureError | None = None
 
     async def to_supervisor(self, ask: Callable[[Caller[Supervisor]], Awaitable[R]]) -> R:

@@ -2,6 +2,8 @@
 
 from typing import Literal, NamedTuple
 
+from perdure.actors.limits import Limits
+
 Placement = Literal["pooled", "dedicated"]
 
 ONE_OFF = "perdure:one-off:"
@@ -13,6 +15,7 @@ class Settings(NamedTuple):
     pool_size: int
     idle_seconds: float
     grace_seconds: float
+    limits: Limits = Limits()
 
 
 class Charter(NamedTuple):

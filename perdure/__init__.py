@@ -23,6 +23,7 @@ from perdure.actors.errors import (
     StateError,
     UnavailableError,
 )
+from perdure.actors.limits import Limits
 from perdure.approvals import Approve, Deny
 from perdure.blocking import Runtime, Session, Turn
 from perdure.events import Event
@@ -58,6 +59,7 @@ __all__ = [
     "Image",
     "InputError",
     "Item",
+    "Limits",
     "Message",
     "Model",
     "ModelError",

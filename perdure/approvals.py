@@ -31,7 +31,15 @@ class Deny:
     rules: Sequence[Rule] = ()
 
 
-def checked_verdict(answer: Approve | Deny) -> Verdict:
+def checked_answer(answer: object) -> tuple[str | None, Verdict | None]:
+    """What it says to a question, and to an approval."""
+    if isinstance(answer, Approve | Deny):
+        return None, _checked_verdict(answer)
+    text = checked_text(checked_result(answer, "answer"), "answer")
+    return text, Verdict(answer) if isinstance(answer, bool) else None
+
+
+def _checked_verdict(answer: Approve | Deny) -> Verdict:
     reason = None if answer.reason is None else checked_text(answer.reason, "reason")
     rules = _checked_rules(answer.rules)
     if isinstance(answer, Deny) or answer.arguments is None:

@@ -12,6 +12,7 @@ from typing import Any, Self, TypeVar
 from perdure.actors.agent.agent import Agent
 from perdure.actors.agent.capabilities import Capability
 from perdure.actors.errors import closed_error
+from perdure.actors.limits import Limits
 from perdure.actors.settings import Placement
 from perdure.checks import Input
 from perdure.events import Event
@@ -225,8 +226,9 @@ class Runtime:
         idle_seconds: float = IDLE_SECONDS,
         grace_seconds: float = GRACE_SECONDS,
         take_over: bool = False,
+        limits: Limits | None = None,
     ) -> None:
-        self._runtime = AsyncRuntime(
+        runtime = AsyncRuntime(
             agents,
             store=store,
             address=address,
@@ -235,7 +237,12 @@ class Runtime:
             idle_seconds=idle_seconds,
             grace_seconds=grace_seconds,
             take_over=take_over,
+            limits=limits,
         )
+        self._start(runtime)
+
+    def _start(self, runtime: AsyncRuntime) -> None:
+        self._runtime = runtime
         self._loop = _Loop()
         try:
             self._loop.run(self._runtime.start())

@@ -86,9 +86,9 @@ def checked_timeout(value: object) -> float | None:
 
 
 def _within_limit(text: str, what: str) -> str:
-    if len(text) > limits.MESSAGE_CHARS:
+    if len(text) > (most := limits.in_force().message_chars):
         raise InputError(
-            f"The {what} has {len(text):,} characters, and the limit is "
-            f"{limits.MESSAGE_CHARS:,}. Send it in parts, or let a tool read it."
+            f"The {what} has {len(text):,} characters, and the limit is {most:,} (message_chars). "
+            "Send it in parts, or let a tool read it."
         )
     return text

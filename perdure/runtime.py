@@ -6,27 +6,26 @@ import math
 import os
 from collections import Counter
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, Any, Self, get_args
+from typing import Any, Self, get_args
 
 from perdure import reading
 from perdure.actors.agent.agent import Agent
 from perdure.actors.agent.parcel import pack, refuse_while_loading
+from perdure.actors.driver import Driver
 from perdure.actors.errors import ConfigurationError, InputError, closed_error
 from perdure.actors.membership import Terms, take_part
+from perdure.actors.limits import Limits
 from perdure.actors.settings import ONE_OFF, Placement, Settings
 from perdure.actors.text import storable
 from perdure.checks import Input, checked_id, checked_session_id
 from perdure.eventstore.events import new_id, now_ms
 from perdure.eventstore.opening import DEFAULT_STORE, MEMORY, open_store
-from perdure.eventstore.store import SessionKey
+from perdure.eventstore.store import EventStore, SessionKey
 from perdure.models import resolve
 from perdure.projections.turns import Outcome
 from perdure.reading import SessionInfo
 from perdure.session import AsyncSession
 from perdure.turn import TurnTimeoutError
-
-if TYPE_CHECKING:
-    from perdure.actors.driver import Driver
 
 IDLE_SECONDS = 30.0
 GRACE_SECONDS = 5.0
@@ -50,6 +49,7 @@ class AsyncRuntime:
         grace_seconds: How long a running tool may take to finish when its turn is stopped or the
             runtime closes.
         take_over: Fence a live runtime that holds the store, instead of joining it.
+        limits: Bounds on sizes, queues and active sessions, in place of the default ones.
     """
 
     def __init__(
@@ -63,10 +63,13 @@ class AsyncRuntime:
         idle_seconds: float = IDLE_SECONDS,
         grace_seconds: float = GRACE_SECONDS,
         take_over: bool = False,
+        limits: Limits | None = None,
     ) -> None:
         if pool_size is None:
             pool_size = min(os.cpu_count() or 1, MOST_DEFAULT_SESSION_ACTORS)
-        settings = _checked_settings(Settings(placement, pool_size, idle_seconds, grace_seconds))
+        limits = Limits() if limits is None else limits
+        settings = Settings(placement, pool_size, idle_seconds, grace_seconds, limits)
+        _check_settings(settings)
         self._agents = _checked_agents(agents)
         if not isinstance(store, str | os.PathLike):
             raise ConfigurationError(f"store is a file's path or a URL such as {MEMORY}.")
@@ -79,15 +82,8 @@ class AsyncRuntime:
         """Open the store, start or join its runtime, and let open turns continue."""
         if self._started is not None:
             return
-        # What can be wrong without Ray fails first, and fast.
-        refuse_while_loading()
-        parcels = [pack(resolve(agent)) for agent in self._agents]
         try:
-            store = await open_store(self._location)
-            self._exits.push_async_callback(store.close)
-            self._started = await self._exits.enter_async_context(
-                take_part(store, parcels, self._terms)
-            )
+            self._started = await self._enter()
             await self._warn_of_waiting_turns()
         except BaseException:
             await self.close()
@@ -140,8 +136,20 @@ class AsyncRuntime:
     async def __aexit__(self, *_: object) -> None:
         await self.close()
 
+    async def _enter(self) -> Driver:
+        # What can be wrong without Ray fails first, and fast.
+        refuse_while_loading()
+        parcels = [pack(resolve(agent)) for agent in self._agents]
+        store = await self._open_store()
+        return await self._exits.enter_async_context(take_part(store, parcels, self._terms))
+
+    async def _open_store(self) -> EventStore:
+        store = await open_store(self._location)
+        self._exits.push_async_callback(store.close)
+        return store
+
     @property
-    def _driver(self) -> "Driver":
+    def _driver(self) -> Driver:
         if self._started is None:
             raise closed_error()
         return self._started
@@ -183,8 +191,10 @@ def _checked_agents(agents: Iterable[Agent]) -> list[Agent]:
     return checked
 
 
-def _checked_settings(settings: Settings) -> Settings:
-    placement, pool_size, idle, grace = settings
+def _check_settings(settings: Settings) -> None:
+    placement, pool_size, idle, grace, limits = settings
+    if type(limits) is not Limits:
+        raise ConfigurationError("limits is a Limits, such as Limits(queue_length=10).")
     if placement not in get_args(Placement):
         raise ConfigurationError(f"placement is 'pooled' or 'dedicated', not {placement!r}.")
     if not isinstance(pool_size, int) or pool_size < 1:
@@ -193,4 +203,3 @@ def _checked_settings(settings: Settings) -> Settings:
         raise ConfigurationError(f"idle_seconds must be a number above 0, not {idle!r}.")
     if not isinstance(grace, int | float) or not 0 <= grace < math.inf:
         raise ConfigurationError(f"grace_seconds must be a number from 0, not {grace!r}.")
-    return settings

@@ -3,17 +3,19 @@
 import asyncio
 from base64 import b64decode
 from collections.abc import AsyncGenerator, Generator
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 from perdure import following, reading
+from perdure.actors import limits
 from perdure.actors.agent.capabilities import Bundle, Capability
 from perdure.actors.agent.definition import reducers_of
 from perdure.actors.agent.output import Output
+from perdure.actors.driver import Driver
 from perdure.actors.errors import InputError, StateError, StillStoppingError
 from perdure.actors.media import read_media
 from perdure.actors.session import commands as cmd
 from perdure.actors.session.host import SessionHost
-from perdure.approvals import Approve, Deny, checked_verdict
+from perdure.approvals import checked_answer
 from perdure.checks import (
     Input,
     checked_id,
@@ -33,9 +35,6 @@ from perdure.projections.snapshot import DEFAULT_ITEMS, Snapshot
 from perdure.projections.turns import Outcome
 from perdure.turn import AsyncTurn, Expected, send, timed_out
 
-if TYPE_CHECKING:
-    from perdure.actors.driver import Driver
-
 UNSET: Any = object()  # None is a result like any other
 
 
@@ -43,7 +42,7 @@ class AsyncSession:
     """A conversation with one agent. Each command returns once it is durable."""
 
     def __init__(
-        self, driver: "Driver", key: SessionKey, user: str | None, output: Any = None
+        self, driver: Driver, key: SessionKey, user: str | None, output: Any = None
     ) -> None:
         self.agent: str = key.agent
         self.id: str = key.id
@@ -71,6 +70,9 @@ class AsyncSession:
         request = self._saying("submit", message, request_id, output)
         try:
             async with asyncio.timeout(checked_timeout(timeout)):
+                if cmd.is_large(request.command):
+                    # In two steps, or it would hold up other large ones for its whole turn.
+                    return await (await self._turn(request.command, request.id, output)).wait()
                 outcome = await self._driver.router.to_session(
                     self._key, lambda host: host.ask(SessionHost.call, self._key, request)
                 )
@@ -130,10 +132,8 @@ class AsyncSession:
         True, False, `Approve(...)` or `Deny(...)`.
         """
         request_id = checked_id(request_id, "request id")
-        if isinstance(answer, Approve | Deny):
-            return await self._turn(cmd.Respond(request_id, None, checked_verdict(answer)))
-        text = checked_text(checked_result(answer, "answer"), "answer")
-        verdict = cmd.Verdict(answer) if isinstance(answer, bool) else None
+        with limits.applied(self._driver.limits):
+            text, verdict = checked_answer(answer)
         return await self._turn(cmd.Respond(request_id, text, verdict))
 
     async def reconcile(
@@ -157,13 +157,14 @@ class AsyncSession:
         if (result is not UNSET) + (error is not None) + bool(rerun) != 1:
             raise InputError("To reconcile a call, give exactly one of result, error and rerun.")
         call_id = checked_id(call_id, "call id")
-        reason = None if reason is None else checked_text(reason, "reason")
-        if rerun:
-            command = cmd.Reconcile(call_id, "rerun", "", reason)
-        elif error is not None:
-            command = cmd.Reconcile(call_id, "error", checked_text(error, "error"), reason)
-        else:
-            command = cmd.Reconcile(call_id, "result", checked_result(result, "result"), reason)
+        with limits.applied(self._driver.limits):
+            reason = None if reason is None else checked_text(reason, "reason")
+            if rerun:
+                command = cmd.Reconcile(call_id, "rerun", "", reason)
+            elif error is not None:
+                command = cmd.Reconcile(call_id, "error", checked_text(error, "error"), reason)
+            else:
+                command = cmd.Reconcile(call_id, "result", checked_result(result, "result"), reason)
         return await self._turn(command)
 
     async def snapshot(self, *, limit: int = DEFAULT_ITEMS, before: int | None = None) -> Snapshot:
@@ -234,7 +235,8 @@ class AsyncSession:
         self, kind: InputKind, message: Input | None, request_id: str | None, output: Any = None
     ) -> cmd.Request:
         silent = message is None and kind == "submit"
-        content, media = (None, ()) if silent else checked_message(message)
+        with limits.applied(self._driver.limits):
+            content, media = (None, ()) if silent else checked_message(message)
         schema = None if output is None else Output.of_type(output).schema
         id = new_id() if request_id is None else checked_id(request_id, "request_id")
         return cmd.Request(id, cmd.Say(kind, content, media, schema), self._user)

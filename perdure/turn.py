@@ -1,13 +1,15 @@
 """A handle on one turn."""
 
 import asyncio
+import contextlib
 from collections.abc import AsyncGenerator
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 from pydantic import TypeAdapter, ValidationError
 
+from perdure.actors.driver import Driver
 from perdure.actors.errors import ConfigurationError
-from perdure.actors.session.commands import Cancel, Command, Receipt, Request, Update
+from perdure.actors.session.commands import Cancel, Command, Receipt, Request, Update, is_large
 from perdure.actors.session.host import SessionHost
 from perdure.actors.text import problems
 from perdure.checks import checked_timeout
@@ -17,9 +19,6 @@ from perdure.eventstore.events import new_id
 from perdure.eventstore.store import SessionKey
 from perdure.following import unseen_records
 from perdure.projections.turns import Outcome
-
-if TYPE_CHECKING:
-    from perdure.actors.driver import Driver
 
 
 class TurnFailedError(PerdureError):
@@ -66,7 +65,7 @@ class AsyncTurn:
     """A turn that is durably accepted. It runs whether or not anyone waits for it."""
 
     def __init__(
-        self, driver: "Driver", key: SessionKey, receipt: Receipt, expected: Expected
+        self, driver: Driver, key: SessionKey, receipt: Receipt, expected: Expected
     ) -> None:
         assert receipt.turn_id is not None
         self.id: str = receipt.turn_id
@@ -119,16 +118,18 @@ class AsyncTurn:
 
 
 async def send(
-    driver: "Driver",
+    driver: Driver,
     key: SessionKey,
     command: Command,
     request_id: str | None = None,
     user: str | None = None,
 ) -> Receipt | None:
     request = Request(request_id or new_id(), command, user)
-    return await driver.router.to_session(
-        key, lambda host: host.ask(SessionHost.command, key, request)
-    )
+    # Many at once would pile up in the actors faster than these can commit them.
+    async with driver.router.large_commands if is_large(command) else contextlib.nullcontext():
+        return await driver.router.to_session(
+            key, lambda host: host.ask(SessionHost.command, key, request)
+        )
 
 
 def timed_out(timeout: float | None) -> TurnTimeoutError:

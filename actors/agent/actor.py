@@ -11,7 +11,7 @@ from perdure.actors.agent.definition import Definition
 from perdure.actors.agent.isolation import Isolation
 from perdure.actors.agent.parcel import Parcel, dies_loading, unpack
 from perdure.actors.agent.worker import AgentWorker
-from perdure.actors.cluster.fleet import Actor, Fleet
+from perdure.actors.cluster.fleet import Actor, RayFleet
 from perdure.actors.errors import ConfigurationError
 from perdure.actors.settings import Charter
 from perdure.eventstore.opening import open_store
@@ -20,7 +20,7 @@ from perdure.eventstore.opening import open_store
 class AgentActor(Actor):
     async def _start(self, charter: Charter, name: str) -> AgentWorker:
         store = await open_store(charter.store_url, create=False)
-        self._fleet = Fleet(charter)
+        self._fleet = RayFleet(charter)
         self._name = name
         self._parcel: Parcel = self._fleet.recall(name)
         self._isolation = Isolation(self._fleet, name, self._parcel)

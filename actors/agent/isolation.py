@@ -14,7 +14,7 @@ from perdure.actors.agent.custom import Ledger
 from perdure.actors.agent.hooks import HookError
 from perdure.actors.agent.parcel import Parcel, unpack
 from perdure.actors.agent.running import Attempt, Failed, Ran, run
-from perdure.actors.cluster.fleet import Fleet
+from perdure.actors.cluster.fleet import RayFleet
 from perdure.actors.effects import CutOff
 from perdure.actors.errors import ConfigurationError
 from perdure.actors.text import as_text, describe_error
@@ -36,7 +36,7 @@ class _Errand(NamedTuple):
 
 
 class Isolation:
-    def __init__(self, fleet: Fleet, actor: str, parcel: Parcel) -> None:
+    def __init__(self, fleet: RayFleet, actor: str, parcel: Parcel) -> None:
         self._fleet = fleet
         self._actor = actor
         self._parcel = parcel

@@ -143,6 +143,10 @@ class AgentWorker:
                 job.stop(self._settings.grace_seconds)
 
     async def _perform(self, desk: _Desk, effect: Effect, job: Job) -> Ending:
+        with limits.applied(self._settings.limits):
+            return await self._end_somehow(desk, effect, job)
+
+    async def _end_somehow(self, desk: _Desk, effect: Effect, job: Job) -> Ending:
         if isinstance(effect, RunTool) and effect.stop:
             return CutOff("unstarted")  # the stop overtook the first order, so do not begin now
         try:

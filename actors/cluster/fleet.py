@@ -1,9 +1,10 @@
-"""The named actors of one runtime, and the little that Ray's head remembers for them."""
+"""The fleet on Ray: named actors, and the little that Ray's head remembers for them."""
 
 import asyncio
 import contextlib
 import gc
 import pickle
+import pkgutil
 from collections.abc import AsyncIterator, Callable, Mapping
 from functools import partial
 from pathlib import Path
@@ -15,13 +16,20 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from perdure.actors import shortcut
 from perdure.actors.channel import Endpoint, Exchange, Server
+from perdure.actors.fleet import SUPERVISOR, Fleet, Role
 from perdure.actors.settings import Charter
 from perdure.eventstore.events import new_id
 from perdure.eventstore.threads import in_daemon_thread
 
-SUPERVISOR = "supervisor"
 GC_AFTER_ALLOCATIONS = 50_000
 ISOLATED_CALL_CPUS = 0.1  # tools mostly wait, so ten to a core
+
+# By name, since each of these modules imports this one.
+_CLASSES: dict[Role, str] = {
+    "supervisor": "perdure.actors.supervisor.actor:SupervisorActor",
+    "session": "perdure.actors.session.actor:SessionActor",
+    "agent": "perdure.actors.agent.actor:AgentActor",
+}
 
 
 class Actor:
@@ -50,15 +58,14 @@ class Actor:
         return await self._server.exchange(channel, serial, requests)
 
 
-class Fleet:
+class RayFleet(Fleet):
     def __init__(self, charter: Charter) -> None:
         self._charter = charter
         self._namespace = charter.namespace
         self._node = NodeAffinitySchedulingStrategy(charter.node_id, soft=False)
 
-    def spawn(self, kind: type[Actor], name: str) -> None:
-        """Start an actor, unless one of that name exists."""
-        remote: Any = ray.remote(kind)
+    def spawn(self, role: Role, name: str) -> None:
+        remote: Any = ray.remote(pkgutil.resolve_name(_CLASSES[role]))
         remote.options(
             name=name,
             namespace=self._namespace,
@@ -109,13 +116,12 @@ class Fleet:
         self.forget(name)
 
     def disband(self) -> None:
-        """End every actor. The supervisor goes last, since it may be the caller."""
         kv._internal_kv_del("", del_by_prefix=True, namespace=self._namespace)
+        # The supervisor goes last, since it may be the caller.
         for name in sorted(self.names(), key=lambda name: name == SUPERVISOR):
             self.kill(name)
 
     def remember(self, name: str, value: object) -> None:
-        """Keep a value in the head's memory, for an actor that restarts after its creator left."""
         kv._internal_kv_put(name, pickle.dumps(value), namespace=self._namespace)
 
     def forget(self, name: str) -> None:

@@ -1,6 +1,6 @@
 """The Ray actor that sessions live in. It runs no user code."""
 
-from perdure.actors.cluster.fleet import Actor, Fleet
+from perdure.actors.cluster.fleet import Actor, RayFleet
 from perdure.actors.session.host import SessionHost
 from perdure.actors.settings import Charter
 from perdure.eventstore.opening import open_store
@@ -9,5 +9,4 @@ from perdure.eventstore.opening import open_store
 class SessionActor(Actor):
     async def _start(self, charter: Charter, name: str) -> SessionHost:
         store = await open_store(charter.store_url, create=False)
-        idle_seconds = charter.settings.idle_seconds
-        return SessionHost(store, charter.generation, idle_seconds, Fleet(charter).endpoint)
+        return SessionHost(charter, store, RayFleet(charter))

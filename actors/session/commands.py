@@ -2,6 +2,7 @@
 
 from typing import Any, Literal, NamedTuple
 
+from perdure.actors import limits
 from perdure.eventstore.events import Record
 from perdure.eventstore.store import SessionKey
 from perdure.projections.events import MediaStored
@@ -15,6 +16,10 @@ class Say(NamedTuple):
     content: tuple[Part, ...] | None
     media: tuple[MediaStored, ...] = ()  # the data that `content` refers to
     output_schema: dict[str, Any] | None = None
+
+    @property
+    def text_chars(self) -> int:
+        return sum(len(each.text) for each in self.content or () if each.type == "text")
 
 
 class Interrupt(NamedTuple):
@@ -60,6 +65,17 @@ class Fork(NamedTuple):
 
 
 Command = Say | Interrupt | Cancel | Resume | Respond | Reconcile | Fork
+
+
+def is_large(command: Command) -> bool:
+    match command:
+        case Say():
+            chars = command.text_chars + sum(len(each.data) for each in command.media)
+        case Respond(answer=str(text)) | Reconcile(text=text):
+            chars = len(text)
+        case _:
+            chars = 0
+    return chars > limits.LARGE_CHARS
 
 
 class Request(NamedTuple):

@@ -4,6 +4,7 @@ from collections.abc import Callable, Collection, Iterable
 from typing import NamedTuple
 
 from perdure.actors.effects import Workers
+from perdure.actors.limits import Limits
 from perdure.eventstore.events import Entry, Payload
 from perdure.projections.events import MediaStored, TurnStopped, media_key, turn_key
 from perdure.projections.state import FINISHED, SessionState, Turn, evolve
@@ -17,6 +18,7 @@ class World(NamedTuple):
     new_id: Callable[[], str]
     workers: Workers | None  # None while it is not known which are alive
     stored_media: Collection[str] = ()  # the keys of those in the input that the log holds already
+    limits: Limits = Limits()
 
 
 class Decision:

@@ -3,14 +3,13 @@
 import asyncio
 import contextlib
 import time
-from collections.abc import Callable
 
-from perdure.actors.channel import Endpoint
 from perdure.actors.errors import MovedError
+from perdure.actors.fleet import Fleet
 from perdure.actors.session.commands import Receipt, Request, Update
 from perdure.actors.session.links import AgentLinks
 from perdure.actors.session.live import LiveSession
-from perdure.actors.settings import Roster
+from perdure.actors.settings import Charter
 from perdure.eventstore.store import EventStore, Fence, SessionKey
 from perdure.projections.replay import replay
 from perdure.projections.turns import Outcome
@@ -19,25 +18,20 @@ DRAIN_POLL_SECONDS = 0.02
 
 
 class SessionHost:
-    def __init__(
-        self,
-        store: EventStore,
-        generation: int,
-        idle_seconds: float,
-        endpoint: Callable[[str], Endpoint],
-    ) -> None:
+    def __init__(self, charter: Charter, store: EventStore, fleet: Fleet) -> None:
         self._store = store
-        self._generation = generation
-        self._links = AgentLinks(endpoint, self._wake_sessions_of)
+        self._generation = charter.generation
+        self._limits = charter.settings.limits
+        self._links = AgentLinks(fleet, self._wake_sessions_of)
         self._sessions: dict[SessionKey, LiveSession] = {}
         self._released: dict[SessionKey, asyncio.Event] = {}
-        self._sweeper = asyncio.create_task(self._sweep(idle_seconds))
+        self._sweeper = asyncio.create_task(self._sweep(charter.settings.idle_seconds))
 
     # The supervisor calls these.
 
-    async def enrol(self, roster: Roster) -> list[SessionKey]:
+    async def enrol(self) -> list[SessionKey]:
         """Learn the agents' actors. Returns the sessions here, for a supervisor that restarted."""
-        self._links.update(roster)
+        self._links.refresh()
         return list(self._sessions)
 
     async def adopt(self, key: SessionKey) -> None:
@@ -50,10 +44,11 @@ class SessionHost:
             if rival.fence.epoch > log.epoch:
                 return
             rival.close(MovedError())
+        self._links.account_for(replayed[0].dispatches)
         fence = Fence(log.id, log.epoch, self._generation)
         self._released[key] = asyncio.Event()
         self._sessions[key] = LiveSession(
-            self._store, self._links, log, fence, replayed, lambda: self._forget(key)
+            self._store, self._links, log, fence, replayed, self._limits, lambda: self._forget(key)
         )
 
     async def wait_released(self, key: SessionKey) -> None:

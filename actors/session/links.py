@@ -1,14 +1,16 @@
 """A session host's channels to the agents' workers, and what it knows of them."""
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 from perdure.actors.agent.worker import AgentWorker
-from perdure.actors.channel import RECONNECT_SECONDS, BrokenChannelError, Caller, Endpoint
+from perdure.actors.channel import RECONNECT_SECONDS, BrokenChannelError, Caller
 from perdure.actors.effects import Greeting, Workers
+from perdure.actors.fleet import ROSTER, Fleet
 from perdure.actors.settings import Roster
 from perdure.eventstore.errors import PerdureError
+from perdure.projections.state import Dispatch
 
 
 class _Link(NamedTuple):
@@ -17,24 +19,31 @@ class _Link(NamedTuple):
 
 
 class AgentLinks:
-    def __init__(self, endpoint: Callable[[str], Endpoint], changed: Callable[[str], None]) -> None:
-        self._endpoint = endpoint
+    def __init__(self, fleet: Fleet, changed: Callable[[str], None]) -> None:
+        self._fleet = fleet
         self._changed = changed
         self._roster: Roster = {}
         self._tasks: dict[str, asyncio.Task[None]] = {}
         self._links: dict[str, _Link] = {}
         self.draining = False
 
-    def update(self, roster: Roster) -> None:
+    def refresh(self) -> None:
+        """The roster is read and not sent, since a late copy would make a live worker seem dead."""
+        roster: Roster = self._fleet.recall(ROSTER) or {}
         earlier, self._roster = self._roster, roster
         wanted = {actor: agent for agent, actors in roster.items() for actor in actors}
-        for actor in self._tasks.keys() - wanted.keys():
+        for actor in sorted(self._tasks.keys() - wanted.keys()):
             self._tasks.pop(actor).cancel()
-        for actor in wanted.keys() - self._tasks.keys():
+        for actor in sorted(wanted.keys() - self._tasks.keys()):
             self._tasks[actor] = asyncio.create_task(self._keep(wanted[actor], actor))
-        for agent in earlier.keys() | roster.keys():
+        for agent in earlier | roster:
             if earlier.get(agent) != roster.get(agent):
                 self._changed(agent)
+
+    def account_for(self, dispatches: Iterable[Dispatch]) -> None:
+        """A session's earlier host may have heard of a new worker before this one has."""
+        if any(self.caller(dispatch.worker) is None for dispatch in dispatches):
+            self.refresh()
 
     def workers(self, agent: str) -> Workers | None:
         """None while an actor is out of reach, since its calls may well be running."""
@@ -54,7 +63,7 @@ class AgentLinks:
 
     async def _keep(self, agent: str, actor: str) -> None:
         while True:
-            caller: Caller[AgentWorker] = Caller(self._endpoint(actor))
+            caller: Caller[AgentWorker] = Caller(self._fleet.endpoint(actor))
             try:
                 self._links[actor] = _Link(caller, await caller.ask(AgentWorker.greet))
                 self._changed(agent)

@@ -11,11 +11,12 @@ from typing import NamedTuple
 from perdure.actors.channel import BrokenChannelError
 from perdure.actors.effects import Report
 from perdure.actors.errors import InputError, MovedError, StateError, UnavailableError, check_user
+from perdure.actors.limits import LARGE_CHARS, Limits
 from perdure.actors.session.commands import Fork, Receipt, Request, Say, Update
 from perdure.actors.session.decision import World
 from perdure.actors.session.links import AgentLinks
 from perdure.actors.session.orders import Orders
-from perdure.actors.session.rules import deadline, decide, media_keys
+from perdure.actors.session.rules import deadline, decide, has_work, media_keys, wake_at
 from perdure.actors.text import describe_error
 from perdure.eventstore.errors import (
     DamagedLogError,
@@ -53,6 +54,7 @@ class LiveSession:
         log: LogInfo,
         fence: Fence,
         replayed: tuple[SessionState, int],
+        limits: Limits,
         closed: Callable[[], None],
     ) -> None:
         self.fence = fence
@@ -62,6 +64,7 @@ class LiveSession:
         self._store = store
         self._links = links
         self._agent = log.key.agent
+        self._limits = limits
         self._closed = closed
         self._orders = Orders(log, self.state, links, self._heard)
         self._recent: deque[Record] = deque(maxlen=RECENT_EVENTS)
@@ -74,7 +77,7 @@ class LiveSession:
 
     @property
     def busy(self) -> bool:
-        return bool(self.stepping or self._asked) or _has_work(self.state)
+        return bool(self.stepping or self._asked) or has_work(self.state)
 
     def wake(self) -> None:
         self._woken.set()
@@ -174,7 +177,7 @@ class LiveSession:
         stored = await self._stored_media([*reports, *(asked.request for asked in batch)])
         # The workers come into it only at the end. So a dead one's last reports still count, and
         # nothing is dispatched that a command of the same batch stops.
-        world = World(self._agent, now_ms(), new_id, workers=None, stored_media=stored)
+        world = World(self._agent, now_ms(), new_id, None, stored, self._limits)
 
         state = self.state
         records: list[Record] = []
@@ -232,8 +235,7 @@ class LiveSession:
 
     async def _commit(self, state: SessionState, records: list[Record], now: int) -> None:
         due = state.seq - self._checkpointed >= CHECKPOINT_EVERY
-        wake_at = now if _has_work(state) else deadline(state, after=0)
-        summary = Summary(state.status, state.title, state.user, wake_at)
+        summary = Summary(state.status, state.title, state.user, wake_at(state, now))
         append = Append(
             self.fence, self.state.seq, records, summary, to_checkpoint(state) if due else None
         )
@@ -246,13 +248,10 @@ class LiveSession:
         if due:
             self._checkpointed = state.seq
         self._recent += records
+        if any(len(record.data) > LARGE_CHARS for record in records):
+            self._recent.clear()  # watchers and workers then read the store
         self._committed.set()
         self._committed = asyncio.Event()
-
-
-def _has_work(state: SessionState) -> bool:
-    """A stopped turn has some too, while a tool that would not stop may yet report."""
-    return state.status == "running" or bool(state.dispatches)
 
 
 def _check_same(request: Request, first: Record) -> None:

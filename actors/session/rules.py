@@ -71,6 +71,16 @@ def effects(state: SessionState) -> list[Effect]:
     ]
 
 
+def has_work(state: SessionState) -> bool:
+    """A stopped turn has some too, while a tool that would not stop may yet report."""
+    return state.status == "running" or bool(state.dispatches)
+
+
+def wake_at(state: SessionState, now: int) -> int | None:
+    """When the session needs an actor, even if nobody sends it anything."""
+    return now if has_work(state) else deadline(state, after=0)
+
+
 def deadline(state: SessionState, after: int) -> int | None:
     """The next time at which the rules have something to do unasked."""
     if (turn := state.open_turn) is None:
@@ -120,12 +130,7 @@ def _obey(d: Decision, request: cmd.Request) -> None:
 
 
 def _say(d: Decision, say: cmd.Say) -> None:
-    waiting = d.state.queue if say.kind == "submit" else d.state.inputs
-    if len(waiting) >= limits.WAITING_INPUTS:
-        raise StateError(
-            f"{len(waiting)} messages are already waiting in this session. "
-            "Let its turn finish, or cancel it."
-        )
+    _check_room(d, say)
     message = None
     if say.content is not None:
         message = Message(
@@ -144,6 +149,18 @@ def _say(d: Decision, say: cmd.Say) -> None:
         raise InputError("This session has no messages to answer yet. Pass a message.")
     else:
         d.emit_for(d.world.new_id() if say.kind == "submit" else None, None, received)
+
+
+def _check_room(d: Decision, say: cmd.Say) -> None:
+    queued, inputs, most = [each.message for each in d.state.queue], d.state.inputs, d.world.limits
+    waiting = sum(len(each.text) for each in (*queued, *inputs) if each)
+    if (count := len(queued if say.kind == "submit" else inputs)) >= most.queue_length:
+        full = f"{count} messages are already waiting in this session (the limit queue_length)"
+    elif waiting and waiting + say.text_chars > most.queue_chars:
+        full = f"{waiting:,} characters are already waiting in this session (the limit queue_chars)"
+    else:
+        return
+    raise StateError(f"{full}. Let its turn finish, or cancel it.")
 
 
 def _interrupt(d: Decision, interrupt: cmd.Interrupt) -> None:

@@ -1,4 +1,4 @@
-"""The real session loop, worker and store in the test's own process, so it can share variables."""
+"""The real actors and store in the test's own process, so it can share variables."""
 
 import asyncio
 import contextlib
@@ -13,6 +13,12 @@ from perdure.actors.settings import Settings
 from perdure.eventstore.store import SessionKey
 from perdure.models import resolve
 from perdure.testing import FunctionModel
+from perdure.testing.fleet import LocalFleet
+from perdure.actors.driver import Driver
+from perdure.actors.errors import closed_error
+from perdure.actors.membership import hold_alone
+from perdure.actors.supervisor.placement import host_name
+from perdure import Limits
 from tests.support import PATIENCE_SECONDS
 
 
@@ -55,58 +61,52 @@ def signed_call(name, signature):
 
 
 class Local:
+    """One runtime, whose agent each `start` replaces."""
+
     def __init__(self, store):
         self.store = store
-        self.router = self
-        self._host = None
+        self._fleet = self._driver = None
 
-    async def start(self, model, grace=5, **settings):
-        """Any earlier session actor and worker die first, as if killed. Returns the session."""
-        self.kill()
+    async def start(self, model, grace=5, limits=None, **settings):
+        """Any earlier actors die first, as if killed. Returns the session."""
         self._agent = Agent("helper", model=model, **settings)
-        settings = Settings("pooled", 1, 30, grace)
-        self.worker = AgentWorker(resolve(self._agent), self.store, settings, isolate=None)
-        self._server = Server(lambda: asyncio.sleep(0, self.worker))
-        await self.restart_session_actor()
+        definition = resolve(self._agent)
+        if self._fleet is None:
+            terms = Settings("pooled", 1, 30, grace, limits or Limits())
+            self._agents = {"helper": lambda: definition}
+            charter = await hold_alone(self.store, [], terms)
+            self._fleet = LocalFleet(charter, self.store, self._agents)
+            self._driver = Driver(self.store, charter, self._fleet)
+            await self._driver.register({"helper": "helper"})
+        else:
+            self._agents["helper"] = lambda: definition
+            for name in self._fleet.names():
+                self._fleet.crash(name)
+            await self._driver.check()
         return self.session("chat")
 
+    @property
+    def worker(self):
+        return self._service("agent")
+
+    @property
+    def host(self):
+        return self._service("session")
+
     async def restart_session_actor(self):
-        self._kill_host()
-        self._host = SessionHost(self.store, await self.store.claim("test"), 30, self._endpoint)
-        await self._host.enrol({"helper": ["actor"]})
-        for key in await self.store.due(2**62):
-            await self._host.adopt(key)
+        self._fleet.crash(host_name(0))
 
     def session(self, id, user=None):
-        return AsyncSession(self, SessionKey("helper", id), user, self._agent.output)
+        return AsyncSession(self._driver, SessionKey("helper", id), user, self._agent.output)
 
     def kill(self):
-        if self._host:
-            self._kill_host()
-            for desk in self.worker._desks.values():
-                for job in desk.jobs.values():
-                    job.cancel()
+        if self._fleet:
+            self._driver.router.close(closed_error())
+            self._fleet.disband()
 
-    def _kill_host(self):
-        if host := self._host:
-            for session in list(host._sessions.values()):
-                session.close(MovedError())
-            host._links.update({})
-
-    async def to_session(self, key, ask):
-        while True:
-            with contextlib.suppress(MovedError):
-                await (host := self._host).adopt(key)
-                return await ask(SimpleNamespace(ask=lambda method, *args: method(host, *args)))
-            await asyncio.sleep(0.01)
-
-    def _endpoint(self, actor):
-        @contextlib.asynccontextmanager
-        async def open_channel(channel):
-            (server := self._server).open(channel)
-            yield lambda *exchange: asyncio.ensure_future(server.exchange(channel, *exchange))
-
-        return open_channel
+    def _service(self, role):
+        [actor] = [each for each in self._fleet.actors.values() if each.role == role]
+        return actor.server._service.result()
 
 
 async def logged(chat, type):

@@ -50,7 +50,7 @@ async def test_a_fork_has_the_data_after_a_restart_and_its_sources_deletion(loca
     await chat.call([Audio.from_file(path), clip])
     await chat.fork("branch")
     log = await local.store.describe(chat._key)
-    await local.store.delete(local._host._sessions[log.key].fence)
+    await local.store.delete(local.host._sessions[log.key].fence)
 
     await local.start(model)
     await (branch := local.session("branch")).call()

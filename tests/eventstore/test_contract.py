@@ -15,13 +15,27 @@ from perdure.eventstore.errors import (
 )
 from perdure.eventstore.store import PAGE, Checkpoint, Owner, SessionKey, Summary
 from tests.eventstore.logs import Writer, activate, record, seqs, written
+from tests.simulation.store import Disk, SimulatedStore
 from tests.support import PATIENCE_SECONDS, sigkill, tree
 
+REAL = ["sqlite", "memory"]
+only_real = pytest.mark.parametrize("location", REAL, indirect=True)
 
-@pytest.fixture(params=["sqlite", "memory"])
+
+@pytest.fixture(params=[*REAL, "simulated"])
 def location(request, tmp_path):
     """Where a new, empty store is."""
-    return {"sqlite": tmp_path / "sessions.db", "memory": "memory://"}[request.param]
+    places = {"sqlite": tmp_path / "sessions.db", "memory": "memory://", "simulated": Disk()}
+    return places[request.param]
+
+
+@pytest.fixture
+def opened(opened):
+    async def open_any(location, **options):
+        simulated = isinstance(location, Disk)
+        return SimulatedStore(location) if simulated else await opened(location, **options)
+
+    return open_any
 
 
 @pytest.fixture
@@ -252,6 +266,7 @@ async def test_in_a_group_a_refused_append_harms_no_other(store):
     [{"data": '"\ud800"'}, {"summary": Summary(title="\ud800")}, {"at": 2**64}],
     ids=["data", "title", "number"],
 )
+@only_real
 async def test_in_a_group_an_append_that_cannot_be_stored_harms_no_other(store, unstorable):
     a, b, c = [await activate(store, id) for id in "abc"]
 
@@ -261,6 +276,7 @@ async def test_in_a_group_an_append_that_cannot_be_stored_harms_no_other(store, 
     assert [(await store.describe(each.key)).head for each in (a, b, c)] == [1, 0, 1]
 
 
+@only_real
 async def test_in_a_group_a_key_that_cannot_be_stored_harms_no_other(store):
     writer = await written(store, key="k")
     bad = SessionKey("helper", "\ud800")
@@ -277,6 +293,7 @@ async def test_in_a_group_a_key_that_cannot_be_stored_harms_no_other(store):
     assert (described.id, found, activated.epoch) == (writer.id, record(1, key="k"), 2)
 
 
+@only_real
 async def test_a_caller_that_gives_up_harms_no_other(store):
     a, b = await activate(store, "a"), await activate(store, "b")
     append = a.next(3)
@@ -570,6 +587,7 @@ async def test_holding_an_old_claim_does_not_keep_the_new_one_alive(store, other
     assert (await store.owner()).alive
 
 
+@only_real
 async def test_a_killed_holder_leaves_its_claim_and_its_lock_at_once(store, start):
     holder = start(
         """

@@ -107,6 +107,8 @@ class Chaos:
         options += [Returned("success", ""), Progressed(effect.dispatch.chunks, ("busy",))]
         media = ev.MediaStored(id=f"media{next(self._numbers)}", data="AA==")
         options += [Returned("success", "noted", (), (media, NOTE))]
+        if not effect.stop:
+            options += [Retry("Busy", 2)]
         if not effect.abandoned:
             options += [Asked(effect.dispatch.chunks, "Really?")]
         if effect.stop:

@@ -7,12 +7,11 @@ from typing import Any
 from weakref import WeakValueDictionary
 
 from perdure.actors.channel import RECONNECT_SECONDS, BrokenChannelError, Caller
-from perdure.actors.cluster.fleet import Fleet
 from perdure.actors.errors import MovedError, NotReadyError, UnavailableError
-from perdure.actors.placement import HOST_PREFIX, choose_host, host_name
-from perdure.actors.session.actor import SessionActor
+from perdure.actors.fleet import Fleet
 from perdure.actors.session.host import SessionHost
-from perdure.actors.settings import Roster, Settings
+from perdure.actors.settings import Settings
+from perdure.actors.supervisor.placement import HOST_PREFIX, choose_host, host_name
 from perdure.eventstore.errors import PerdureError
 from perdure.eventstore.store import SessionKey
 
@@ -39,12 +38,9 @@ class _Stay:
 
 
 class Pool:
-    def __init__(
-        self, fleet: Fleet, settings: Settings, roster: Roster, rescan: Callable[[], None]
-    ) -> None:
+    def __init__(self, fleet: Fleet, settings: Settings, rescan: Callable[[], None]) -> None:
         self._fleet = fleet
         self._settings = settings
-        self._roster = roster
         self._rescan = rescan
         self._hosts: dict[str, _Host] = {}
         self._stays: dict[SessionKey, _Stay] = {}
@@ -56,15 +52,24 @@ class Pool:
         # After a restart, what the actors hold must be known before anything is placed.
         self._rediscovered = asyncio.create_task(self._wait_for_hosts())
 
+    @property
+    def room(self) -> int:
+        return max(self._settings.limits.active_sessions - len(self._stays), 0)
+
     def has(self, key: SessionKey) -> bool:
         return key in self._stays
 
     async def place(self, key: SessionKey) -> str:
         await asyncio.shield(self._rediscovered)
-        if key not in self._stays and self._choose() is None:
+        if key not in self._stays and not (self.room and self._choose()):
             await self._ask_all(lambda caller: caller.ask(SessionHost.release_idle, 0))
             await asyncio.sleep(RECONNECT_SECONDS)  # for the actors to say what they released
         if key not in self._stays:
+            if not self.room:
+                raise UnavailableError(
+                    f"{len(self._stays):,} sessions are busy, which is the limit active_sessions. "
+                    "Try again later, or raise it."
+                )
             if (name := self._choose()) is None:
                 raise UnavailableError(
                     f"All {len(self._hosts)} dedicated session actors are busy. "
@@ -86,7 +91,7 @@ class Pool:
 
     async def announce(self) -> None:
         """Tell the actors that the roster changed. One that is away learns it when it enrols."""
-        await self._ask_all(lambda caller: caller.ask(SessionHost.enrol, self._roster))
+        await self._ask_all(lambda caller: caller.ask(SessionHost.enrol))
 
     async def drain(self) -> None:
         grace = self._settings.grace_seconds
@@ -117,10 +122,10 @@ class Pool:
 
     async def _keep(self, host: _Host) -> None:
         while True:
-            self._fleet.spawn(SessionActor, host.name)
+            self._fleet.spawn("session", host.name)
             caller = host.caller = Caller(self._fleet.endpoint(host.name))
             try:
-                for key in await caller.ask(SessionHost.enrol, self._roster):
+                for key in await caller.ask(SessionHost.enrol):
                     if key not in self._stays:
                         self._lodge(key, host)
                 host.enrolled.set()

@@ -14,30 +14,28 @@ from perdure.actors import limits
 from perdure.actors.agent.parcel import dies_loading
 from perdure.actors.agent.worker import AgentWorker
 from perdure.actors.channel import RECONNECT_SECONDS, BrokenChannelError, Caller
-from perdure.actors.cluster.fleet import Actor, Fleet
 from perdure.actors.errors import MovedError
-from perdure.actors.pool import Pool
+from perdure.actors.fleet import ROSTER, Fleet
 from perdure.actors.settings import Charter, Roster
+from perdure.actors.supervisor.pool import Pool
 from perdure.eventstore.errors import FencedError, PerdureError, StoreError
 from perdure.eventstore.events import now_ms
-from perdure.eventstore.opening import open_store
 from perdure.eventstore.store import EventStore, Fence, SessionKey
 
 SCAN_SECONDS = 2  # catches what no death announces, such as a disk that has room again
-_ROSTER = "roster"
 
 logger = logging.getLogger("perdure")
 
 
 class Supervisor:
-    def __init__(self, charter: Charter, store: EventStore) -> None:
+    def __init__(self, charter: Charter, store: EventStore, fleet: Fleet) -> None:
         self._charter = charter
         self._store = store
-        self._fleet = Fleet(charter)
-        self._roster: Roster = self._fleet.recall(_ROSTER) or {}
+        self._fleet = fleet
+        self._roster: Roster = self._fleet.recall(ROSTER) or {}
         self._scan_now = asyncio.Event()
         self._tasks: set[asyncio.Task[None]] = set()
-        self._pool = Pool(self._fleet, charter.settings, self._roster, self._scan_now.set)
+        self._pool = Pool(self._fleet, charter.settings, self._scan_now.set)
         for agent, actors in self._roster.items():
             for actor in actors[:-1]:
                 self._background(self._retire(agent, actor))
@@ -115,7 +113,7 @@ class Supervisor:
         await self._publish()
 
     async def _publish(self) -> None:
-        self._fleet.remember(_ROSTER, self._roster)
+        self._fleet.remember(ROSTER, self._roster)
         await self._pool.announce()
 
     async def _wake_sessions(self) -> None:
@@ -125,9 +123,11 @@ class Supervisor:
                 if await self._is_over():
                     self._fleet.disband()
                     return
-                for key in await self._store.due(now_ms()):
-                    if key.agent in self._roster and not self._pool.has(key):
-                        self._background(self._wake(key))
+                due = await self._store.due(now_ms())
+                asleep = [k for k in due if k.agent in self._roster and not self._pool.has(k)]
+                # In a full pool, the one that is tried has the idle ones released.
+                for key in asleep[: self._pool.room or 1]:
+                    self._background(self._wake(key))
             except StoreError as error:
                 logger.warning("Open turns cannot be woken: %s", error)
             with contextlib.suppress(TimeoutError):
@@ -152,11 +152,3 @@ class Supervisor:
     def _background(self, work: Coroutine[Any, Any, None]) -> None:
         self._tasks.add(task := asyncio.create_task(work))
         task.add_done_callback(self._tasks.discard)
-
-
-class SupervisorActor(Actor):
-    async def _start(self, charter: Charter, name: str) -> Supervisor:
-        store = await open_store(charter.store_url, create=False)
-        if charter.detached:
-            await store.hold(charter.generation)
-        return Supervisor(charter, store)

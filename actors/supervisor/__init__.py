@@ -1,0 +1,1 @@
+"""The supervisor, and its pool of session actors."""

@@ -1,0 +1,116 @@
+"""The agent under test. Its model and tools do as the seed says, and tell the checker."""
+
+import asyncio
+import contextlib
+import contextvars
+
+from perdure import (
+    Agent,
+    ExecutionConfig,
+    GenerateOptions,
+    ModelError,
+    Permissions,
+    ToolContext,
+    tool,
+)
+from perdure.hooks import PostActing, PreCall, hook
+from perdure.testing import FunctionModel, ToolCall
+from perdure.testing.processes import CURRENT
+
+HISTORY = contextvars.ContextVar("history")
+QUICK = ExecutionConfig(timeout=2, max_attempts=2, initial_backoff=0.1)
+
+
+async def model(messages):
+    history = HISTORY.get()
+    random = history.random
+    history.checker.model_called(messages)
+    history.crash_point("before a reply")
+    for _ in range(random.randrange(3)):
+        yield f"word{random.randrange(1000)} "
+        await asyncio.sleep(random.random() * 0.03)
+        history.crash_point("within a reply")
+    if history.faults.strike("model error"):
+        raise ModelError("overloaded", transient=random.random() < 0.8)
+    if random.random() < (0.8 if messages[-1].role == "user" else 0.15):
+        for each in random.choices(TOOLS, [4, 3, 2, 2, 1, 1], k=random.choice([1, 1, 2])):
+            yield ToolCall(each.name)
+    else:
+        yield "Done"
+
+
+async def work(context):
+    history = HISTORY.get()
+    history.crash_point("before an effect")
+    receipt = history.checker.tool_ran(context.idempotency_key)
+    history.crash_point("after an effect")
+    if history.random.random() < 0.2:
+        context.progress("busy")
+    await asyncio.sleep(history.random.random() * history.random.choice([0.02, 0.1, 0.1, 3]))
+    if history.faults.strike("tool error"):
+        raise ConnectionError("the bank hung up")
+    return receipt
+
+
+@tool
+async def pay(context: ToolContext):
+    return await work(context)
+
+
+@tool(idempotent=True)
+async def look(context: ToolContext):
+    return await work(context)
+
+
+@tool(approval=True)
+async def refund(context: ToolContext):
+    return await work(context)
+
+
+@tool
+async def block(context: ToolContext):
+    """As a thread does, it ends only by itself or with its process."""
+    task = asyncio.create_task(work(context))
+    while not task.done() and CURRENT.get().alive:
+        with contextlib.suppress(asyncio.CancelledError):
+            await asyncio.wait([task])
+    return await task
+
+
+@tool
+async def confirm(context: ToolContext):
+    receipt = await work(context)
+    await context.ask("Really?")
+    return receipt
+
+
+@tool(external=True)
+async def outside():
+    raise AssertionError("an external tool's body never runs")
+
+
+@hook(PreCall)
+async def screen(event: PreCall):
+    HISTORY.get().checker.hook_saw(event.messages)
+    event.messages[:] = [each.with_text(f"{each.text}, screened") for each in event.messages]
+
+
+@hook(PostActing)
+async def linger(event: PostActing):
+    await asyncio.sleep(0.01)
+
+
+TOOLS = [pay, look, refund, block, confirm, outside]
+AGENTS = [
+    Agent(
+        "clerk",
+        model=FunctionModel(model),
+        tools=TOOLS,
+        hooks=hooks,
+        permissions=Permissions(approval_timeout=1.5),
+        options=GenerateOptions(execution=QUICK),
+        tool_execution=QUICK,
+        max_iterations=2,
+    )
+    for hooks in ([], [], [screen, linger])
+]

@@ -1,0 +1,226 @@
+"""Holds what the store committed against what clients were told and what tools really did."""
+
+import functools
+import itertools
+import json
+import traceback
+from collections import Counter, defaultdict
+
+from perdure.projections import events as ev
+from perdure.projections.replay import from_checkpoint
+from perdure.projections.state import SessionState
+from perdure.testing.processes import CURRENT
+from tests.rules.auditor import Auditor, check_context
+
+WAITS_FOR = ("INTERRUPTED", "TOOL_SUSPENDED", "PERMISSION_ASKING", "UNKNOWN_OUTCOME")
+
+
+def noted(check):
+    """Production code catches what a check raises, so it is kept for the end."""
+
+    @functools.wraps(check)
+    def run(self, *args, **keywords):
+        try:
+            return check(self, *args, **keywords)
+        except AssertionError as error:
+            self.violations.append(f"at {self.loop.now:.4f} s: {str(error) or _where(error)}")
+
+    return run
+
+
+class Attempts:
+    """Of one tool call."""
+
+    def __init__(self):
+        self.unused = []  # the worker of each committed dispatch that has not run
+        self.receipts = []
+        self.leave = 1  # to run, if it is not idempotent
+        self.over = False
+
+
+class Checker:
+    def __init__(self, disk, loop, checkpoint_every):
+        self.loop = loop
+        self.violations = []
+        self.workers = {}
+        self.logs = {}  # deleted ones too
+        self._disk = disk
+        self._checkpoint_every = checkpoint_every
+        self._auditors = defaultdict(Auditor)
+        self._calls = defaultdict(Attempts)  # by idempotency key
+        self._contexts = Counter()  # what each committed dispatch allows a model to be sent
+        self._screened = set()
+        self._received = defaultdict(dict)  # by text, then by log: the turn
+        self._refused = []
+        self._copies = []
+        self._outcomes = defaultdict(list)
+        self._numbers = itertools.count()
+
+    def state_of(self, key):
+        log = self._disk.by_key.get(key)
+        return self._auditors[log.info.id].state if log else SessionState()
+
+    # The store
+
+    @noted
+    def committed(self, log, append):
+        self.logs[id := log.info.id] = log
+        auditor = self._auditors[id]
+        was_interrupted = auditor.state.status == "interrupted"
+        copied = any(record.type == ev.SessionForked.type for record in append.records)
+        for record in append.records:
+            self._audit(auditor, entry := ev.decode(record))
+            self._note(id, auditor, entry, copied)
+            if append.checkpoint and append.checkpoint.seq == record.seq:
+                restored = from_checkpoint(append.checkpoint)
+                assert restored == auditor.state, "a checkpoint differs from full replay"
+        current = (log.info.epoch, self._disk.generation)
+        assert append.fence[1:] == current, "promise 3: a replaced writer appended"
+        if was_interrupted and auditor.state.status != "interrupted":
+            asked = any((record.key or "").startswith("request:") for record in append.records)
+            assert asked, "promise 5: an interrupted turn went on unasked"
+        tail = log.info.head - (log.checkpoint.seq if log.checkpoint else 0)
+        assert tail < self._checkpoint_every, "promise 8: a restart would read too much"
+
+    @noted
+    def _audit(self, auditor, entry):
+        auditor.read(entry)
+
+    @noted
+    def _note(self, log_id, auditor, entry, copied):
+        match entry.payload:
+            case ev.InputReceived(message=message):
+                landed = self._received[message.text]
+                assert log_id not in landed, f"promise 1: {message.text!r} landed twice"
+                landed[log_id] = entry.turn_id
+            case ev.TurnStopped(status=status, reason=reason):
+                self._outcomes[entry.turn_id].append((status, reason, auditor.text(entry.turn_id)))
+            case _ if copied:
+                pass
+            case ev.ModelDispatched():
+                self._contexts[_ids(auditor.context.messages)] += 1
+            case ev.HookDecided(replaced=replaced) if replaced:
+                screened = {(log_id, each) for each in replaced}
+                assert not screened & self._screened, "promise 6: a hook was asked again"
+                self._screened |= screened
+            case ev.ToolDispatched(tool_call_id=id, worker=worker):
+                self._calls[f"{log_id}:{id}"].unused.append(worker)
+            case ev.RecoveryApplied(tool_call_id=id, decision="rerun"):
+                self._calls[f"{log_id}:{id}"].leave += 1
+            case ev.ToolCutOff(tool_call_id=id, cause="lost"):
+                process = self.workers[auditor.workers[id]]
+                assert not self._counts(process), "promise 4: a call was lost with a live process"
+            case ev.ToolFinished(tool_call_id=id, message=message, reconciled=reconciled):
+                self._check_result(self._calls[f"{log_id}:{id}"], *message.tool_results, reconciled)
+
+    def _check_result(self, call, result, reconciled):
+        call.over = True
+        if result.state == "success" and result.name != "outside" and not reconciled:
+            assert result.text in call.receipts, "promise 4: a result came of no run"
+        if result.state == "cancelled" and result.name != "outside":
+            assert not call.receipts, "promise 4: a call that ran is reported as not run"
+
+    def _counts(self, process):
+        """A runtime that was taken over may yet finish what it had committed to."""
+        return process.alive and process.generation == self._disk.generation
+
+    # The agent
+
+    @noted
+    def model_called(self, messages):
+        check_context(messages)
+        if not any(each.text.endswith("screened") for each in messages):
+            ids = _ids(messages)
+            ids = ids if self._contexts[ids] else ids[:-1]  # a summary adds its prompt
+            assert self._contexts[ids], "promise 6: the model was called with no such dispatch"
+            self._contexts[ids] -= 1
+
+    @noted
+    def hook_saw(self, messages):
+        assert not any("screened" in each.text for each in messages), "promise 6: a hook ran again"
+
+    def tool_ran(self, key):
+        self._check_run(key)
+        self._calls[key].receipts.append(receipt := f"receipt {next(self._numbers)}")
+        return receipt
+
+    @noted
+    def _check_run(self, key):
+        call, process = self._calls[key], CURRENT.get()
+        own = [worker for worker in call.unused if self.workers[worker] is process]
+        assert own, "promise 3: a tool ran with no committed dispatch"
+        call.unused.remove(own[0])
+        log_id, call_id = key.split(":")
+        if not self._auditors[log_id].idempotent[call_id]:
+            assert len(call.receipts) < call.leave, "promise 4: an unsafe tool ran again unasked"
+        assert not (call.over and self._counts(process)), "promise 4: a tool ran after its result"
+
+    # The clients
+
+    def new_message(self):
+        return f"message {next(self._numbers)}."
+
+    def copied(self, requests):
+        self._copies.append(requests)
+
+    @noted
+    def acknowledged(self, text, turn_id):
+        turns = list(self._received[text].values())
+        assert turns, f"promise 1: {text!r} was acknowledged and is not in the store"
+        assert turn_id in turns, f"promise 1: {text!r} was acknowledged with another turn"
+
+    def refused(self, text):
+        self._refused.append(text)
+
+    @noted
+    def shown(self, event, after):
+        log = self.logs.get(event.event_id.split(":")[0])
+        assert log is not None, "promise 2: an event was shown before its commit"
+        assert event.seq <= log.info.head, "promise 2: an event was shown before its commit"
+        record = log.records[event.seq - 1]
+        stored = (record.type, json.loads(record.data))
+        assert (event.type, event.payload) == stored, "promise 2: what was shown is not stored"
+        assert event.seq == after + 1, "promise 2: a follower met a gap or a repeat"
+
+    @noted
+    def told(self, outcome):
+        told = (outcome.status, outcome.reason, outcome.text)
+        parked = outcome.reason == "PARKED"
+        assert parked or told in self._outcomes[outcome.turn_id], f"promise 2: {told} is not stored"
+
+    # The end
+
+    def restless(self):
+        """The sessions that still have something to do unasked."""
+        return [key.id for key in self._disk.by_key if not _rests(self.state_of(key))]
+
+    @noted
+    def finish(self):
+        assert not self.restless(), f"promise 5: {self.restless()} never came to rest"
+        for key, log in self._disk.by_key.items():
+            state = self.state_of(key)
+            self._auditors[log.info.id].check_state()
+            assert not state.open_turn or state.turn.reason in WAITS_FOR, "a turn waits unexplained"
+
+    @noted
+    def check_refusals(self):
+        for text in self._refused:
+            # A refusal is not stored, so a copy that the network kept can still be obeyed.
+            if self._received[text] and not any(text.encode() in each for each in self._copies):
+                raise AssertionError(f"{text!r} was refused and is in the store")
+
+
+def _where(error):
+    return traceback.extract_tb(error.__traceback__)[-1].line
+
+
+def _ids(messages):
+    return tuple(each.id for each in messages)
+
+
+def _rests(state):
+    calls = state.turn.calls if state.turn else ()
+    expires = any(each.expires_at for each in state.pending)
+    awaited = any(call.dispatch and not call.asking for call in calls)
+    waiting = not state.open_turn and (state.queue or state.inputs)
+    return not (state.status == "running" or expires or awaited or waiting)

@@ -1,0 +1,122 @@
+"""Each mutant breaks one safeguard, and the simulation must say which promise that broke."""
+
+import pytest
+
+from perdure.actors.agent import worker
+from perdure.actors.session import live, react
+from perdure.actors.session.commands import Receipt
+from perdure.actors.session.live import LiveSession
+from perdure.projections import events as ev
+from perdure.projections.transcript import WorkingContext
+from tests.simulation.history import History
+from tests.simulation.store import SimulatedStore
+
+SEEDS = range(300)  # the search ends at the first that catches it
+
+
+def before_the_commit(patch, do):
+    commit = LiveSession._commit
+
+    async def hasty(session, state, records, now):
+        do(session, state, records)
+        await commit(session, state, records, now)
+
+    patch(LiveSession, "_commit", hasty)
+
+
+def remove_the_stores_fence(patch):
+    patch(SimulatedStore, "check_fence", lambda *_: None)
+
+
+def obey_late_orders(patch):
+    async def always(*_):
+        return True
+
+    def take_any(self, desk, order, take=worker.AgentWorker._take):
+        take(self, desk, order if order.effects else order._replace(epoch=0, head=0))
+
+    patch(worker.AgentWorker, "_is_current", always)
+    patch(worker.AgentWorker, "_take", take_any)
+
+
+def act_before_the_commit(patch):
+    def act(session, state, records):
+        session._orders.place(state, [*session._recent, *records])
+
+    before_the_commit(patch, act)
+
+
+def answer_before_the_commit(patch):
+    def answer(session, state, records):
+        for request, future in session._asked:
+            for record in records:
+                if record.key == ev.request_key(request.id) and not future.done():
+                    future.set_result(Receipt(session.fence.log_id, record.seq, record.turn_id))
+
+    before_the_commit(patch, answer)
+
+
+def show_before_the_commit(patch):
+    watch = LiveSession.watch
+
+    async def peek(session, after, turn_id):
+        update = await watch(session, after, turn_id)
+        ahead = [each for each in getattr(session, "ahead", ()) if each.seq > update.head]
+        return update._replace(records=(*update.records, *ahead)) if update.records else update
+
+    before_the_commit(patch, lambda session, _, records: setattr(session, "ahead", records))
+    patch(LiveSession, "watch", peek)
+
+
+def drop_deduplication(patch):
+    async def find_nothing(_, keys):
+        return [None] * len(keys)
+
+    patch(LiveSession, "_find_all", find_nothing)
+
+
+def rerun_an_unsafe_tool(patch):
+    def never_doubt(d, call, kind, *rest, ask=react.ask, **more):
+        if kind != "unknown_outcome":
+            ask(d, call, kind, *rest, **more)
+
+    patch(react, "ask", never_doubt)
+
+
+def forget_to_wake(patch):
+    patch(live, "Summary", lambda *fields, whole=live.Summary: whole(*fields[:-1]))
+
+
+def leave_the_queue_out_of_checkpoints(patch):
+    save = live.to_checkpoint
+    patch(live, "to_checkpoint", lambda state: save(state._replace(queue=())))
+
+
+def leave_a_result_out_of_the_context(patch):
+    def apply(context, entry, apply=WorkingContext.apply):
+        apply(context, entry)
+        if [each.role for each in context.messages[-2:]] == ["tool", "tool"]:
+            context.messages.pop()
+
+    patch(WorkingContext, "apply", apply)
+
+
+MUTANTS = {
+    remove_the_stores_fence: "promise 3: a replaced writer appended",
+    obey_late_orders: "promise 6: the model was called with no such dispatch",
+    act_before_the_commit: "promise 3: a tool ran with no committed dispatch",
+    answer_before_the_commit: "was acknowledged and is not in the store",
+    show_before_the_commit: "promise 2: an event was shown before its commit",
+    drop_deduplication: "landed twice",
+    rerun_an_unsafe_tool: "promise 4: an unsafe tool ran again unasked",
+    forget_to_wake: "never came to rest",
+    leave_the_queue_out_of_checkpoints: "a checkpoint differs from full replay",
+    leave_a_result_out_of_the_context: "promise 7",
+}
+
+
+@pytest.mark.parametrize("mutate", MUTANTS, ids=lambda mutate: mutate.__name__)
+def test_the_simulation_catches_a_mutant(mutate, monkeypatch):
+    mutate(monkeypatch.setattr)
+
+    assert any(MUTANTS[mutate] in problem for seed in SEEDS for problem in History(seed).run())
