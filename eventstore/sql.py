@@ -8,6 +8,7 @@ from typing import Any
 from sqlalchemy import Executable, bindparam, delete, insert, select, tuple_, update
 from sqlalchemy.ext.asyncio import AsyncConnection
 
+from perdure.eventstore import integrity
 from perdure.eventstore.batching import Batcher
 from perdure.eventstore.errors import (
     ConflictError,
@@ -21,6 +22,7 @@ from perdure.eventstore.store import (
     PAGE,
     Append,
     Checkpoint,
+    Damage,
     EventStore,
     Fence,
     LogInfo,
@@ -243,6 +245,9 @@ class SqlStore(EventStore):
     async def due(self, now: int) -> list[SessionKey]:
         query = select(logs.c.agent, logs.c.session_id).where(logs.c.wake_at <= now)
         return [SessionKey(*row) for row in await self._query(query.order_by(logs.c.wake_at))]
+
+    async def hidden_damage(self) -> list[Damage]:
+        return await integrity.check_tables(self._query)
 
     async def owner(self) -> Owner:
         [(generation, holder)] = await self._query(select(owner))

@@ -14,10 +14,11 @@ from sqlalchemy import URL, Executable, NullPool, create_engine, event
 from sqlalchemy.exc import DBAPIError
 from sqlalchemy.ext.asyncio import AsyncConnection, create_async_engine
 
-from perdure.eventstore import migrations
+from perdure.eventstore import migrations, sqlite_integrity
 from perdure.eventstore.errors import DamagedLogError, StoreError
 from perdure.eventstore.locks import FileLock, exclusive
 from perdure.eventstore.sql import SqlStore
+from perdure.eventstore.store import Damage
 
 WRITE_LOCK_SECONDS = 30
 OWNERSHIP_LOCK_SECONDS = 120  # held while Ray starts, and while a runtime drains
@@ -127,6 +128,9 @@ class SqliteStore(SqlStore):
         self, connection: AsyncConnection, sql: str, rows: Sequence[Sequence[Any]]
     ) -> int:
         return (await _driver(connection).executemany(sql, rows)).rowcount
+
+    async def hidden_damage(self) -> list[Damage]:
+        return await sqlite_integrity.check_file(self.path) + await super().hidden_damage()
 
     @asynccontextmanager
     async def ownership_lock(self) -> AsyncIterator[None]:

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator, Collection, Sequence
 from contextlib import AbstractAsyncContextManager
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from perdure.eventstore.errors import DamagedLogError
 from perdure.eventstore.events import Record
@@ -62,6 +62,22 @@ class Owner(NamedTuple):
     generation: int
     holder: str  # opaque to the store
     alive: bool
+
+
+class Damage(NamedTuple):
+    """One fault in a store. `docs/format.md` explains the kinds."""
+
+    kind: Literal[
+        "store", "stray", "missing", "head", "checksum", "event", "replay", "checkpoint", "summary"
+    ]
+    message: str  # the cause, then the fix
+    key: SessionKey | None = None
+    seq: int | None = None
+
+    @classmethod
+    def of_checkpoint(cls, key: SessionKey, fault: str) -> "Damage":
+        fix = "It is only a cache: stop the runtime and delete it, which loses nothing."
+        return cls("checkpoint", f"The checkpoint {fault}. {fix}", key)
 
 
 class EventStore(ABC):
@@ -148,6 +164,13 @@ class EventStore(ABC):
 
     @abstractmethod
     async def close(self) -> None: ...
+
+    async def hidden_damage(self) -> list[Damage]:
+        """The faults that the other reads cannot show or name, such as events of no log.
+
+        It changes nothing, and is safe beside writers.
+        """
+        return []
 
     async def scan(
         self,

@@ -202,6 +202,22 @@ def events(
     _read(browsing.events(store, agent, session, limit, after, as_json))
 
 
+@cli.command()
+def verify(store: Store = DEFAULT_STORE, as_json: Json = False) -> None:
+    """Check every session of a store, and name what is damaged.
+
+    It repairs nothing, and can run beside a runtime. The exit status is 1 if there is damage.
+    """
+    from perdure.cli.verifying import print_damage
+    from perdure.verification import Tally
+
+    tally = Tally()
+    # Not `_read`: this reads the whole store, so it must collect its garbage.
+    with _until_the_pipe_closes():
+        asyncio.run(print_damage(store, tally, as_json))
+    raise typer.Exit(1 if tally.faults else 0)
+
+
 def _read(command: Coroutine[Any, Any, None]) -> None:
     # The process reads one page and ends. Collecting garbage while SQLAlchemy is imported, and
     # again at exit, would take a third of its time.
