@@ -1,16 +1,29 @@
 """The manual's examples run, and print what their `# ->` comments say."""
 
 import re
+import sqlite3
+from contextlib import closing
 from pathlib import Path
+from typing import get_args
 
 import pytest
 
 import perdure
+from perdure.eventstore import migrations
+from perdure.eventstore.opening import open_store
+from perdure.eventstore.store import Damage
+from perdure.projections import events as ev
 from perdure.projections.events import PAYLOADS
 from perdure.server import create_app
+from tests.fixtures.stores import DUMPS, load
 
 ROOT = Path(__file__).parents[1]
 PAGES = sorted(ROOT.glob("docs/*.md"))
+FORMAT = ROOT / "docs/format.md"
+
+_NAMES = "SELECT name FROM sqlite_master WHERE"
+_COLUMNS = 'SELECT name, type, "notnull", pk FROM pragma_table_info(?)'
+_INDEXED = "SELECT group_concat(name, ', ') FROM pragma_index_info(?)"
 
 
 def code_of(path):
@@ -52,6 +65,52 @@ def test_every_event_type_is_documented_with_its_fields():
     assert {type: re.findall(r"`(\w+)`", fields) for type, fields in rows} == {
         payload.type: list(payload.model_json_schema()["properties"]) for payload in PAYLOADS
     }
+
+
+def table_under(heading):
+    """The cells of the first table after a heading of the format's page."""
+    section = FORMAT.read_text().partition(f"# {heading}\n")[2]
+    rows = re.search(r"(^\|.*\n)+", section, re.M)[0].splitlines()[2:]
+    return [[cell.strip().replace("`", "") for cell in row.split("|")[1:-1]] for row in rows]
+
+
+async def test_the_tables_of_a_new_store_are_documented(tmp_path):
+    await (await open_store(tmp_path / "new.db")).close()
+
+    with closing(sqlite3.connect(tmp_path / "new.db")) as store:
+        tables = [name for [name] in store.execute(f"{_NAMES} type = 'table'")]
+        columns = {name: store.execute(_COLUMNS, [name]).fetchall() for name in tables}
+        indexes = store.execute(f"{_NAMES} type = 'index' AND sql NOT NULL").fetchall()
+        indexed = {name: store.execute(_INDEXED, [name]).fetchone()[0] for [name] in indexes}
+
+    assert sorted(re.findall(r"^### (perdure_\w+)", FORMAT.read_text(), re.M)) == sorted(tables)
+    for table in tables:
+        assert [row[:2] for row in table_under(table)] == [
+            [name, type.lower() + (", key" if key else "" if required else " or null")]
+            for name, type, required, key in columns[table]
+        ]
+    assert {name: over for name, over, _ in table_under("Indexes")} == indexed
+    assert f"is `{migrations.LATEST}`" in FORMAT.read_text()
+
+
+@pytest.mark.parametrize("dump", DUMPS, ids=lambda dump: f"{dump.parent.name}/{dump.stem}")
+def test_the_documented_reader_agrees_with_stored_checksums(dump, tmp_path):
+    exec(code_of(FORMAT), documented := {})
+
+    with closing(sqlite3.connect(load(dump, tmp_path / "old.db"))) as store:
+        for agent, id, head in store.execute("SELECT agent, session_id, head FROM perdure_logs"):
+            assert len(list(documented["read"](store, agent, id))) == head
+        store.execute("UPDATE perdure_events SET at = at + 1 WHERE seq = 2")
+        with pytest.raises(ValueError, match="Event 2"):
+            list(documented["read"](store, agent, id))
+
+
+def test_every_kind_of_key_and_of_damage_is_documented():
+    keys = {make("ID") for name, make in vars(ev).items() if name.endswith("_key")}
+    kinds = get_args(Damage.__annotations__["kind"])
+
+    assert {row[0] for row in table_under("Keys")} == keys
+    assert tuple(row[0] for row in table_under("Verifying a store")) == kinds
 
 
 def test_every_error_is_documented():
