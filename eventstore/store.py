@@ -76,7 +76,7 @@ class Damage(NamedTuple):
 
     @classmethod
     def of_checkpoint(cls, key: SessionKey, fault: str) -> "Damage":
-        fix = "It is only a cache: stop the runtime and delete it, which loses nothing."
+        fix = "It is only a cache: stop the runtime and delete it, as docs/format.md shows."
         return cls("checkpoint", f"The checkpoint {fault}. {fix}", key)
 
 

@@ -154,4 +154,5 @@ class LogCheck:
                 message = f"Its summary has {name} {found!r}, but the log gives {right!r}. "
                 if name == "wake_at" and found is None:
                     message += "Its open work will not resume by itself. "
-                yield Damage("summary", f"{message}Set it to the log's value.", self._log.key)
+                fix = "Set it to the log's value, as docs/format.md shows."
+                yield Damage("summary", message + fix, self._log.key)
