@@ -13,6 +13,7 @@ from perdure.actors.effects import (
 )
 from perdure.actors.errors import MovedError
 from perdure.actors.session.commands import Cancel, Request
+from perdure.actors.limits import Limits
 from perdure.actors.session.live import LiveSession
 from perdure.eventstore.opening import open_store
 from perdure.eventstore.store import Fence, SessionKey
@@ -52,7 +53,7 @@ async def turn():
     generation = await store.claim("test")
     log = await store.activate(SessionKey("a", "s"), generation)
     fence = Fence(log.id, log.epoch, generation)
-    session = LiveSession(store, links, log, fence, (SessionState(), 0), lambda: None)
+    session = LiveSession(store, links, log, fence, (SessionState(), 0), Limits(), lambda: None)
     await session.command(Request("1", say("submit", "hi")))
 
     async def types():

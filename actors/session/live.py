@@ -204,7 +204,7 @@ class LiveSession:
 
         decision = decide(state, None, world._replace(workers=workers))
         if records := records + [entry.encode() for entry in decision.entries]:
-            await self._commit(decision.state, records, world.now)
+            await self._commit(decision.state, records)
         del self._asked[: len(batch)]
         for asked, answer in zip(batch, answers, strict=True):
             _answer(asked, answer)
@@ -233,9 +233,9 @@ class LiveSession:
         decision = decide(state, request, world)
         return decision.state, copied + [entry.encode() for entry in decision.entries]
 
-    async def _commit(self, state: SessionState, records: list[Record], now: int) -> None:
+    async def _commit(self, state: SessionState, records: list[Record]) -> None:
         due = state.seq - self._checkpointed >= CHECKPOINT_EVERY
-        summary = Summary(state.status, state.title, state.user, wake_at(state, now))
+        summary = Summary(state.status, state.title, state.user, wake_at(state))
         append = Append(
             self.fence, self.state.seq, records, summary, to_checkpoint(state) if due else None
         )

@@ -76,9 +76,9 @@ def has_work(state: SessionState) -> bool:
     return state.status == "running" or bool(state.dispatches)
 
 
-def wake_at(state: SessionState, now: int) -> int | None:
-    """When the session needs an actor, even if nobody sends it anything."""
-    return now if has_work(state) else deadline(state, after=0)
+def wake_at(state: SessionState) -> int | None:
+    """When it needs an actor unasked. Open work has 0, so no clock that is set back delays it."""
+    return 0 if has_work(state) else deadline(state, after=0)
 
 
 def deadline(state: SessionState, after: int) -> int | None:

@@ -2,7 +2,7 @@
 
 from collections.abc import AsyncGenerator, AsyncIterator, Iterator
 
-from perdure.actors.session.rules import deadline
+from perdure.actors.session.rules import wake_at
 from perdure.actors.text import describe_error
 from perdure.eventstore.errors import DamagedLogError, StoreError
 from perdure.eventstore.events import Record
@@ -23,7 +23,6 @@ class LogCheck:
         self._store = store
         self._log = log
         self._seq = 0  # of the last event seen
-        self._at = 0
         # None from the first bad event on: what replay would give is then unknown.
         self._state: SessionState | None = SessionState()
         self._saved: SessionState | None = None
@@ -109,7 +108,7 @@ class LogCheck:
             cause = f"a log starts with its only {SessionCreated.type}"
         else:
             try:
-                self._state, self._at = evolve(self._state, entry), entry.at
+                self._state = evolve(self._state, entry)
                 return None
             except Exception as error:  # the fold trusts its input, so it can fail in any way
                 cause = describe_error(error)
@@ -142,13 +141,11 @@ class LogCheck:
 
     def _check_summary(self, state: SessionState) -> Iterator[Damage]:
         stored = self._log.summary
-        working = state.status == "running" or state.dispatches
-        due = self._at if working else deadline(state, after=0)
         for name, found, right in [
             ("status", stored.status, state.status),
             ("title", stored.title, state.title),
             ("user", stored.user, state.user),
-            ("wake_at", stored.wake_at, due),
+            ("wake_at", stored.wake_at, wake_at(state)),
         ]:
             if found != right:
                 message = f"Its summary has {name} {found!r}, but the log gives {right!r}. "

@@ -3,8 +3,7 @@
 import sqlite3
 from contextlib import asynccontextmanager, closing
 
-from perdure.actors.session.live import _has_work
-from perdure.actors.session.rules import deadline
+from perdure.actors.session.rules import wake_at
 from perdure.eventstore.opening import open_store
 from perdure.eventstore.store import Append, Fence, SessionKey, Summary
 from perdure.verification import Tally, verify
@@ -23,13 +22,12 @@ async def write(store, id, entries, checkpoint=None):
     generation = (await store.owner()).generation
     log = await store.activate(SessionKey("helper", id), generation)
     state = fold(entries)
-    wake_at = entries[-1].at if _has_work(state) else deadline(state, after=0)
     await store.append(
         Append(
             Fence(log.id, log.epoch, generation),
             log.head,
             [entry.encode() for entry in entries[log.head :]],
-            Summary(state.status, state.title, state.user, wake_at),
+            Summary(state.status, state.title, state.user, wake_at(state)),
             checkpoint and checkpoint_at(entries, checkpoint),
         )
     )

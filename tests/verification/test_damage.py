@@ -105,7 +105,7 @@ CASES = {
     ),
     "a checkpoint under another seq": ([checkpoint("seq = 5")], [("checkpoint", None)], "cache"),
     "a checkpoint beyond the head": (
-        [without("seq > 20"), row("head = 20, status = 'running', wake_at = updated_at")],
+        [without("seq > 20"), row("head = 20, status = 'running', wake_at = 0")],
         [("checkpoint", None)],
         f"is of event {CHECKPOINT}, but the head is 20",
     ),
