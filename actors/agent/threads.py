@@ -32,6 +32,7 @@ def start(
 async def call(function: Callable[..., Any], *args: Any, **keywords: Any) -> Any:
     """A hook or the like, sync or async. A thread is not waited for past the time limit."""
     bound = partial(function, *args, **keywords)
+    stops = _stops()
     try:
         async with asyncio.timeout(limits.HOOK_SECONDS) as limit:
             value = bound() if inspect.iscoroutinefunction(bound) else await _in(_THREADS, bound)
@@ -40,6 +41,14 @@ async def call(function: Callable[..., Any], *args: Any, **keywords: Any) -> Any
         if not limit.expired():
             raise
         raise TimeoutError(f"It took more than {limits.HOOK_SECONDS} s.") from None
+    except (Exception, SystemExit, GeneratorExit):
+        raise
+    except BaseException as error:
+        # Code that awaits a cancelled task raises CancelledError though nobody has stopped it.
+        # Passed on, that would count as a call that never started, and its tool would run again.
+        if _stops() > stops:
+            raise
+        raise RuntimeError(f"It raised {type(error).__name__}.") from error
 
 
 async def iterate(function: Callable[..., Any], *args: Any) -> AsyncGenerator[Any, None]:
@@ -71,6 +80,11 @@ async def iterate(function: Callable[..., Any], *args: Any) -> AsyncGenerator[An
     finally:
         if hasattr(pieces, "aclose"):
             await pieces.aclose()
+
+
+def _stops() -> int:
+    task = asyncio.current_task()
+    return task.cancelling() if task else 0
 
 
 async def _in(threads: Executor, function: Callable[[], Any]) -> Any:

@@ -267,12 +267,18 @@ async def test_deps_are_built_once_for_all_sessions_and_closed(local, kind):
     assert (trace, model.said()[-1]) == (["built", "closed"], "tool: connection")
 
 
-async def test_deps_that_fail_are_named_and_tried_again(local):
-    outcomes = [lambda: "connection", lambda: 1 / 0]
-    chat = await local.start(Script(), deps=lambda: outcomes.pop()())
+@pytest.mark.parametrize("error", [ZeroDivisionError, asyncio.CancelledError])
+async def test_deps_that_fail_are_named_and_tried_again(local, error):
+    errors = [error]
 
-    with pytest.raises(TurnFailedError, match="Building the agent's deps failed: ZeroDivision"):
-        await chat.call("hi")
+    async def deps():
+        if errors:
+            raise errors.pop()
+
+    chat = await local.start(Script(), deps=deps)
+
+    with pytest.raises(TurnFailedError, match=f"the agent's deps failed: .*{error.__name__}"):
+        await chat.call("hi", timeout=30)
 
     assert (await (await chat.resume()).wait()).text == "Done"
 

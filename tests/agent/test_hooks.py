@@ -353,6 +353,31 @@ async def test_a_hook_that_fails_around_a_call_lets_nothing_through(local, point
     assert len(await logged(chat, "tool/dispatch")) == dispatches
 
 
+@pytest.mark.parametrize("point", [hooks.PostActing, hooks.ActingChunk, hooks.Error])
+async def test_a_hook_that_awaits_a_cancelled_task_does_not_run_the_tool_again(local, point):
+    paid = []
+
+    async def pay(context: ToolContext):
+        paid.append(1)
+        context.progress("paying")
+        raise ValueError("The receipt was not printed.")
+
+    async def stop_spinner(event):
+        if len(paid) == 1:
+            (spinner := asyncio.create_task(asyncio.Event().wait())).cancel()
+            await spinner
+
+    chat = await local.start(
+        Script(ToolCall("pay")), tools=[pay], hooks=[hook(point)(stop_spinner)]
+    )
+
+    await chat.call("hi")
+
+    [(state, text)] = await results(chat)
+    assert (paid, state) == ([1], "error")
+    assert ("It raised CancelledError" in text) == (point is hooks.PostActing)
+
+
 @pytest.mark.parametrize(
     ("faulty", "problem"),
     [
