@@ -37,10 +37,16 @@ class Preparation:
 
     async def screened(self) -> list[Message]:
         """The working context, once PreCall hooks have seen what is new in it."""
+        stop = self._memory.stop
+        # Also when the turn is about to stop: later turns send what was steered into this one.
+        messages = await self._screen()
+        if stop and stop.turn_id == self._effect.turn_id:
+            assert isinstance(stop.payload, HookDecided)
+            raise Stopped(stop.payload.stop)
+        return messages
+
+    async def _screen(self) -> list[Message]:
         memory, messages = self._memory, self._memory.messages
-        if memory.stop and memory.stop.turn_id == self._effect.turn_id:
-            assert isinstance(memory.stop.payload, HookDecided)
-            raise Stopped(memory.stop.payload.stop)
         earlier = memory.decisions.get("PreCall")
         begins = not self._effect.steps and not (
             earlier and earlier.turn_id == self._effect.turn_id

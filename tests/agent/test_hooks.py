@@ -47,6 +47,13 @@ def setting(point, **changes):
     return hook(point)(change)
 
 
+def masking(point):
+    def masked(event):
+        return [each.with_text(each.text.replace("hunter2", "***")) for each in event.messages]
+
+    return setting(point, messages=masked)
+
+
 async def stored_text(chat):
     return str([event.payload async for event in chat.events()])
 
@@ -257,6 +264,20 @@ async def test_a_stop_after_acting_outlasts_a_crash_and_ends_only_its_own_turn(l
 
     assert (outcome.reason, outcome.text, len(model.requests)) == ("HOOK_STOP", "Enough.", 1)
     assert (await chat.call("again")).reason == "MODEL_STOP"
+
+
+async def test_a_message_that_arrives_just_before_a_stop_is_still_screened(local):
+    stop = hook(hooks.PostActing)(lambda event: event.stop("Enough."))
+    model, gated = Script(ECHO), tool(echo, approval=True)
+    chat = await local.start(model, tools=[gated], hooks=[stop, masking(hooks.PreCall)])
+    [pending] = (await chat.call("hi")).pending
+    await chat.inject("It is hunter2")
+
+    outcome = await (await chat.respond(pending.request_id, True)).wait()
+    await chat.call("again")
+
+    assert outcome.reason == "HOOK_STOP"
+    assert model.said()[-3:] == ["user: It is ***", "assistant: Enough.", "user: again"]
 
 
 async def test_changed_arguments_are_not_asked_for_again_when_the_tool_reruns(local):
