@@ -116,11 +116,13 @@ class Preparation:
 
     def _as_spans(self, after: list[Message], before: list[Message]) -> list[Span | Message]:
         """What is unchanged goes by reference, so that a step stores no more in a long session."""
-        positions = {id(message): at for at, message in enumerate(before)}
+        positions = {message.id: at for at, message in enumerate(before)}
         parts: list[Span | Message] = []
         previous = None
         for message in after:
-            if (at := positions.get(id(message))) is None:
+            at = positions.get(message.id)
+            if at is None or not _says_the_same(message, before[at]):
+                at = None
                 parts.append(self._storable(message))
             elif previous == at - 1 and isinstance(span := parts[-1], Span):
                 parts[-1] = Span(first=span.first, last=message.id)
@@ -139,6 +141,11 @@ class Preparation:
             raise HookError(f"A hook's message cannot be stored: {describe_error(error)}") from None
         self._media += media
         return stored
+
+
+def _says_the_same(message: Message, original: Message) -> bool:
+    """A hook that rewrites every message returns copies, and most have nothing new."""
+    return message is original or message in (original, original.with_text(original.text))
 
 
 def _replay(decided: HookDecided, event: PreModel) -> bool:

@@ -186,6 +186,18 @@ async def test_a_change_of_one_request_is_stored_by_reference_and_does_not_last(
     assert sizes[-1] == sizes[1]
 
 
+async def test_a_hook_that_copies_every_message_stores_only_those_that_differ(local):
+    model = Script(*[ECHO, "ok"] * 5)
+    chat = await local.start(model, tools=[echo], hooks=[masking(hooks.PreReasoning)])
+
+    for text in ["It is hunter2", *"abcd"]:
+        await chat.call(text)
+
+    assert (model.said()[0], len(model.said())) == ("user: It is ***", 19)
+    sizes = [len(str(each)) for each in await logged(chat, "hook/decision")]
+    assert sizes[-1] == sizes[1]
+
+
 async def test_a_tool_that_a_hook_took_off_offer_does_not_run(local):
     hide = setting(hooks.PreReasoning, tools=lambda event: [])
     chat = await local.start(Script(ECHO), tools=[echo], hooks=[hide])
