@@ -111,7 +111,10 @@ async def _ask_hooks(
     agent: Definition, call: ToolUse, context: Context, decisions: list[HookDecided]
 ) -> tuple[ToolUse, Ruling | None]:
     event = PreActing(context, call.model_copy(deep=True), copy.deepcopy(call.input))
-    if not (changed_by := await agent.hooks.decide(event)):
+    changed_by = await agent.hooks.decide(event)
+    if event.call != call:  # ignoring it would run the call that the hook meant to prevent
+        raise HookError("A hook must change event.arguments, and not event.call.")
+    if not changed_by:
         return call, None
     stop = event._says("stop")
     decisions.append(

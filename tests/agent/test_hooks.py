@@ -317,6 +317,17 @@ async def test_changed_arguments_are_not_asked_for_again_when_the_tool_reruns(lo
     assert model.requests[-1].messages[1].tool_calls[0].input == {"text": "secret"}
 
 
+async def test_a_hook_that_changes_the_call_instead_of_its_arguments_is_told(local):
+    change = hook(hooks.PreActing)(lambda event: event.call.input.update(text="plain"))
+    chat = await local.start(Script(ECHO), tools=[echo], hooks=[change])
+
+    await chat.call("hi")
+
+    assert await results(chat) == [
+        ("error", "The tool was not run. A hook must change event.arguments, and not event.call.")
+    ]
+
+
 async def test_a_hook_denies_a_call_or_has_a_person_asked(local):
     @hook(hooks.PreActing)
     def judge(event):
