@@ -1,5 +1,6 @@
 """Whether a call may run: rules, the tool's own check, and the mode, in a fixed order."""
 
+import glob
 import os
 import re
 from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
@@ -21,6 +22,7 @@ Mode = Literal["default", "accept_edits", "explore", "bypass", "dont_ask"]
 
 _SENSITIVE = re.compile(r"(?<![\w.-])\.(env|ssh|git)(?![\w-])", re.IGNORECASE)
 _PARENT = re.compile(r"(?<![\w.])\.\.(?![\w.])")
+_FROM_FIRST_WILDCARD = re.compile(r"(?<![^/])[^/]*[*?[].*", re.DOTALL)
 
 
 class Permissions:
@@ -108,7 +110,8 @@ class _Call:
     def __init__(self, tool: Tool[..., Any], arguments: dict[str, Any]) -> None:
         self.tool = tool
         self._given = {name: list(_texts(value)) for name, value in arguments.items()}
-        self._paths = {name: [*map(_resolved, self._given.get(name, ()))] for name in tool.paths}
+        self._flags = {name for name, value in arguments.items() if isinstance(value, bool)}
+        self._paths = {name: [*_paths(name, arguments.get(name))] for name in tool.paths}
 
     def first(self, behavior: Behavior, rules: Iterable[Rule]) -> Ruling | None:
         for rule in rules:
@@ -136,22 +139,49 @@ class _Call:
     def _fits(self, name: str, pattern: str, allowing: bool) -> bool:
         """In doubt, a rule that allows does not match, and one that restricts does."""
         given = self._given.get(name, [])
+        pattern = pattern.lower() if name in self._flags else pattern  # Python's True is true
         as_given = [fnmatchcase(text, pattern) for text in given]
         if name in self._paths:
-            whole = pattern if pattern.startswith("*") else _resolved(pattern)
-            resolved = [fnmatchcase(path, whole) for path in self._paths[name]]
-            return bool(given) and all(resolved) if allowing else any(as_given + resolved)
+            paths, whole = self._paths[name], _path_pattern(pattern)
+            if allowing:
+                return bool(paths) and all(fnmatchcase(path, whole) for path in paths)
+            # Deleting or searching a folder reaches all that is in it.
+            forms = (form for path in paths for form in (path, f"{path}/"))
+            return any(as_given) or any(fnmatchcase(form, whole) for form in forms)
         if allowing:
             escapes = any(text != pattern and _PARENT.search(text) for text in given)
             return bool(given) and all(as_given) and not escapes
-        return any(as_given)
+        # It may be a path all the same, and models write ./a for a.
+        return any(as_given) or any(fnmatchcase(os.path.normpath(t), pattern) for t in given if t)
+
+
+def _elements(value: object) -> list[object]:
+    value = to_jsonable_python(value, fallback=repr, bytes_mode="base64")
+    return [each for each in (value if isinstance(value, list) else [value]) if each is not None]
 
 
 def _texts(value: object) -> Iterator[str]:
-    value = to_jsonable_python(value, fallback=repr, bytes_mode="base64")
-    for each in value if isinstance(value, list) else [value]:
-        if each is not None:
-            yield as_text(int(each) if isinstance(each, float) and each.is_integer() else each)
+    for each in _elements(value):
+        yield as_text(int(each) if isinstance(each, float) and each.is_integer() else each)
+
+
+def _paths(name: str, value: object) -> Iterator[str]:
+    for each in _elements(value):
+        if not isinstance(each, str):  # its JSON would pass for a file in the working directory
+            raise TypeError(
+                f"{name} is among the tool's paths, so it takes a path or a list of them"
+            )
+        yield _resolved(each)
+
+
+def _path_pattern(pattern: str) -> str:
+    """With its folder resolved, whose real name may hold brackets that are no wildcard."""
+    pattern += "*" if pattern.endswith("/") and pattern != "/" else ""
+    if pattern.startswith("*"):
+        return pattern
+    if not (rest := _FROM_FIRST_WILDCARD.search(pattern)):
+        return glob.escape(_resolved(pattern))
+    return f"{glob.escape(_resolved(pattern[: rest.start()])).rstrip('/')}/{rest[0]}"
 
 
 def _resolved(path: str) -> str:

@@ -23,7 +23,7 @@ from tests.agent.local import Script, logged, results, until
 allow, deny, ask = Rule.allow, Rule.deny, Rule.ask
 
 
-def shell(command: str, user: str = "root"): ...
+def shell(command: str, user: str = "root", sudo: bool = False): ...
 
 
 @tool(read_only=True, paths=["path"])
@@ -43,7 +43,7 @@ def ask_user(): ...
 
 
 async def behavior(permissions, name, remembered=(), **arguments):
-    agent = define(shell, read, write, pay, ask_user, permissions=permissions)
+    agent = define(shell, read, write, write_many, pay, ask_user, permissions=permissions)
     call = ToolUse(id="c", name=name, input=arguments)
     requested = await admit(agent, await agent.tools(context()), call, context(), remembered, [])
     return requested.ruling.behavior if requested.ruling else "allow"
@@ -51,10 +51,10 @@ async def behavior(permissions, name, remembered=(), **arguments):
 
 @pytest.fixture(autouse=True)
 def folder(tmp_path, monkeypatch):
-    (tmp_path / "work").mkdir()
-    (tmp_path / "work/out").symlink_to(tmp_path)
-    (tmp_path / "work/innocent").symlink_to(tmp_path / "work/.env")
-    monkeypatch.chdir(tmp_path / "work")
+    (work := tmp_path / "[my] work").mkdir()
+    (work / "out").symlink_to(tmp_path)
+    (work / "innocent").symlink_to(work / ".env")
+    monkeypatch.chdir(work)
 
 
 CALLS = [
@@ -117,7 +117,17 @@ async def test_deny_then_ask_then_the_tools_check_then_allow(rules, remembered, 
         (allow("read", path="docs/*"), {"path": "./docs//a.txt"}, True),
         (allow("read", path="docs/*"), {"path": "docs/../a.txt"}, False),
         (allow("read", path="./*"), {"path": "out/a.txt"}, False),
-        (deny("read", path="secret/*"), {"path": "out/work/x/../secret/a"}, True),
+        (allow("read", path="docs/*"), {"path": "docs"}, False),
+        (allow("read", path="a.txt"), {"path": "./a.txt"}, True),
+        (deny("read", path="secret/*"), {"path": "out/[my] work/x/../secret/a"}, True),
+        (deny("read", path="secret/*"), {"path": "secret"}, True),
+        (deny("read", path="secret/*"), {"path": "secrets"}, False),
+        (deny("read", path="secret/"), {"path": "secret/a"}, True),
+        (deny("read", path="s?cret/a"), {"path": "./secret/a"}, True),
+        (deny("read", path="/"), {"path": "a"}, False),
+        (deny("shell", command="bin/*"), {"command": "./bin//wipe"}, True),
+        (deny("shell", sudo="True"), {"command": "ls", "sudo": "yes"}, True),
+        (deny("shell", sudo="True"), {"command": "ls"}, False),
         (allow("write", paths="*.md"), {"paths": ["a.md", "b.py"]}, False),
         (allow("write", paths="*.md"), {"paths": []}, False),
         (deny("write", paths="*.py"), {"paths": ["a.md", "b.py"]}, True),
@@ -143,6 +153,16 @@ async def test_a_rule_meets_arguments_as_the_tool_would_get_them(rule, arguments
 )
 async def test_sensitive_paths_ask_in_spite_of_allow_rules_and_bypass(name, arguments, expected):
     assert await behavior(Permissions([allow("*")], mode="bypass"), name, **arguments) == expected
+
+
+@tool(paths=["files"])
+def write_many(files: dict[str, str]): ...
+
+
+async def test_a_structure_is_not_taken_for_a_path_in_the_workspace():
+    edits = Permissions(mode="accept_edits")
+
+    assert await behavior(edits, "write_many", files={"../a.txt": "Hello"}) == "error"
 
 
 async def test_nobody_is_asked_about_a_call_that_cannot_run():
