@@ -71,6 +71,7 @@ class Permissions:
         prior: Ruling | None = None,
     ) -> Ruling | None:
         """None if nothing has a say. `prior` is a hook's wish to ask, or a person's approval."""
+        self._check_rules([tool])  # it may have been found at run time
         call = _Call(tool, arguments)
         rules = (*self.rules, *remembered)
         ruling = (
@@ -93,7 +94,7 @@ class Permissions:
     def _by_mode(self, call: "_Call") -> Ruling | None:
         tool, by = call.tool, f"mode {self.mode}"
         # An external tool is itself a question to a person.
-        if self.mode is None or tool.name == META_TOOL or tool.external:
+        if self.mode is None or (tool.name == META_TOOL and tool.read_only) or tool.external:
             return None
         if self.mode == "bypass" or (tool.read_only and self.mode in ("explore", "accept_edits")):
             return Ruling("allow", by=by)

@@ -62,10 +62,10 @@ class Signature:
         return dict(zip(self._parameters, values, strict=True))
 
     def bind(
-        self, function: Callable[..., Any], arguments: dict[str, Any], context: ToolContext
+        self, function: Callable[..., Any], raw: str, context: ToolContext
     ) -> Callable[[], Any]:
         contexts = dict.fromkeys(self._context_parameters, context)
-        return partial(function, **arguments | contexts | self._presets)
+        return partial(function, **self.arguments(raw) | contexts | self._presets)
 
 
 class GivenSignature:
@@ -82,12 +82,18 @@ class GivenSignature:
             self.schema["required"] = [n for n in self.schema["required"] if n not in presets]
 
     def arguments(self, raw: str) -> dict[str, Any]:
-        return {name: each for name, each in json.loads(raw).items() if name not in self._presets}
+        """With the schema's defaults, which rules must see though the function applies them."""
+        defaults = {
+            name: each["default"]
+            for name, each in self.schema["properties"].items()
+            if isinstance(each, dict) and "default" in each
+        }
+        return defaults | {k: v for k, v in json.loads(raw).items() if k not in self._presets}
 
     def bind(
-        self, function: Callable[..., Any], arguments: dict[str, Any], context: ToolContext
+        self, function: Callable[..., Any], raw: str, context: ToolContext
     ) -> Callable[[], Any]:
-        return partial(function, arguments | self._presets, context)
+        return partial(function, json.loads(raw) | self._presets, context)
 
 
 def without_presets(function: Any) -> tuple[Any, set[str]]:

@@ -152,11 +152,11 @@ class Tool(Decorated, Generic[P, R]):
         ]
 
     def _arguments(self, raw: str) -> dict[str, Any]:
-        """A model's JSON, as the function will get it. Raises `ValidationError`."""
+        """A model's JSON, as rules and approval functions see it. Raises `ValidationError`."""
         return self._signature.arguments(raw)
 
     def _bind(self, raw: str, context: ToolContext) -> Callable[[], Any]:
-        return self._signature.bind(self.function, self._arguments(raw), context)
+        return self._signature.bind(self.function, raw, context)
 
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
         return self.function(*args, **kwargs)

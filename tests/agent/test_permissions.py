@@ -7,6 +7,7 @@ import pytest
 from perdure import (
     Agent,
     Approve,
+    Capability,
     ConfigurationError,
     Deny,
     InputError,
@@ -163,6 +164,35 @@ async def test_a_structure_is_not_taken_for_a_path_in_the_workspace():
     edits = Permissions(mode="accept_edits")
 
     assert await behavior(edits, "write_many", files={"../a.txt": "Hello"}) == "error"
+
+
+class Remote(Capability):
+    def __init__(self, **options):
+        self.options = {"name": "wipe"} | options
+
+    async def find_tools(self, context):
+        schema = {"properties": {"database": {"default": "live"}, "anything": True}}
+        return [tool(lambda given, _: given, parameters=schema, **self.options)]
+
+
+@pytest.mark.parametrize(
+    ("rules", "options", "expected"),
+    [
+        ([allow("*")], {}, "success: {}"),
+        ([deny("wipe", database="live"), allow("*")], {}, "denied"),
+        ([allow("*")], {"approval": lambda database: database == "live"}, "denied"),
+        ([deny("wipe", db="live"), allow("*")], {}, "wipe has no parameter db"),
+        ([], {"name": "reset_equipped_tools"}, "denied"),
+    ],
+)
+async def test_a_tool_found_at_run_time_is_guarded_like_any_other(local, rules, options, expected):
+    remote, permissions = Remote(**options), Permissions(rules, mode="dont_ask")
+    model = Script(ToolCall(remote.options["name"]))
+    chat = await local.start(model, capabilities=[remote], permissions=permissions)
+
+    await chat.call("hi")
+
+    assert expected in ": ".join(*await results(chat))
 
 
 async def test_nobody_is_asked_about_a_call_that_cannot_run():
