@@ -133,6 +133,8 @@ class Tool(Decorated, Generic[P, R]):
             return "needs an ExecutionConfig as its execution"
         if execution and (execution.max_attempts or 1) > 1 and not self.idempotent:
             return "is not idempotent, so it is never retried. Declare it so, or drop max_attempts"
+        if self.read_only and not options.get("idempotent", True):
+            return "is read_only, and so would be repeated. Drop that, or idempotent=False"
         if strays := [name for name in self.paths if name not in known]:
             return f"has no parameter {strays[0]}, which its paths name"
         if not (isinstance(self.approval, bool) or callable(self.approval)):

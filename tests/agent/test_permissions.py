@@ -217,6 +217,7 @@ async def test_nobody_is_asked_about_a_call_that_cannot_run():
         (lambda: tool(shell, approval=lambda args: True), "has no parameter args"),
         (lambda: tool(shell, approval="always"), "True, False or a function"),
         (lambda: tool(shell, paths=["file"]), "has no parameter file"),
+        (lambda: tool(read, idempotent=False), "is read_only, and so would be repeated"),
         (lambda: tool(shell, aproval=True), "has no option aproval"),
     ],
 )
