@@ -66,7 +66,7 @@ class Definition:
         return storable("\n\n".join(filter(None, texts)))
 
     async def tools(self, context: Context, wanted: str | None = None) -> Tools:
-        """Those on offer now. Once it has `wanted`, it asks no further capability."""
+        """Those on offer now, or as many as it takes to find the tool of an admitted call."""
         bundles = self._active(context)
         tools = self._supplied | {each.name: each for bundle in bundles for each in bundle.tools}
         for bundle in bundles:
@@ -75,7 +75,8 @@ class Definition:
                     for each in as_tools(await threads.call(bundle.capability.find_tools, context)):
                         if tools.setdefault(each.name, each) is not each:
                             raise ValueError(f"The agent has another tool named {each.name}.")
-        return tools
+        # A call beside it may have put its group away. Only these names are sure to be unique.
+        return {each.name: each for each in self.fixed_tools if each.name == wanted} | tools
 
     async def close(self) -> None:
         with contextlib.suppress(TimeoutError):

@@ -72,5 +72,8 @@ class Toolkit(Capability):
     async def _switch(self, to_activate: list[str], context: ToolContext) -> str:
         if unknown := [name for name in to_activate if name not in self._names]:
             raise ValueError(f"No group is named {unknown[0]!r}. There are: {self._names}.")
-        context.emit(ToolsEquipped(groups=to_activate))
+        # The event names all active groups, and the model could not bring back one from elsewhere.
+        states = context._ledger.states.items()
+        others = [name for name, state in states if state is True and name not in self._names]
+        context.emit(ToolsEquipped(groups=[*to_activate, *others]))
         return f"Active groups: {', '.join(to_activate) or 'none'}."

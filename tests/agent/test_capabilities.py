@@ -187,6 +187,17 @@ async def test_the_model_replaces_the_active_groups_and_that_outlasts_a_restart(
     assert "- billing: Refunds" in model.requests[0].tools[0].description
 
 
+async def test_the_model_puts_away_only_its_toolkits_groups_and_from_the_next_step_on(local):
+    ours = ToolGroup("ours", "", tools=[tool(search, name="lookup")], active=True)
+    model = Script([equip(), ToolCall("search")])
+    chat = await local.start(model, capabilities=[toolkit(), ours], parallel_tools=False)
+
+    await chat.call("hi")
+
+    assert await results(chat) == [("success", "Active groups: none."), ("success", "null")]
+    assert model.offered() == ["reset_equipped_tools", "lookup"]
+
+
 async def test_code_can_switch_groups_without_the_meta_tool(local):
     unlock = hooks.hook(hooks.PreCall)(lambda e: e.context.emit(ToolsEquipped(groups=["billing"])))
     group = ToolGroup("billing", "", tools=[refund])
