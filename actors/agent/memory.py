@@ -43,7 +43,7 @@ class Memory:
         return self._context.messages
 
     def windowed(self, messages: list[Message]) -> list[Message]:
-        return list(last_messages(messages, self._window) if self._window else messages)
+        return list(window_of(messages, self._window) if self._window else messages)
 
     def ledger(self) -> Ledger:
         return Ledger(self._reducers, self._states)
@@ -107,7 +107,7 @@ class Memory:
         ):
             payload = ev.decode(record).payload
             count += not isinstance(payload, ev.HookDecided)
-            submitted = isinstance(payload, ev.UserMessage) and not payload.message.metadata
+            submitted = isinstance(payload, ev.UserMessage) and _is_request(payload.message)
             if submitted and count > self._window:
                 return record.seq - 1
         return 0
@@ -151,4 +151,22 @@ class Memory:
         messages = self._context.messages
         if self._window and len(messages) > 2 * self._window:
             starts = range(len(messages) - self._window - 1, 0, -1)
-            del messages[: next((at for at in starts if messages[at].role == "user"), 0)]
+            del messages[: next((at for at in starts if _is_request(messages[at])), 0)]
+
+
+def window_of(messages: list[Message], count: int) -> list[Message]:
+    """The last messages. A hint or a steer does not displace the request that it is about."""
+    kept = last_messages(messages, count)
+    requests = [at for at, message in enumerate(messages) if _is_request(message)]
+    if not requests or messages[requests[-1]] in kept:
+        return kept
+    request, *rest = messages[requests[-1] :]
+    replies = [at for at, message in enumerate(rest) if message.role == "assistant"]
+    start = len(rest) - count + 1
+    first = next((at for at in replies if at > start), replies[-1] if replies else max(start, 0))
+    said = [each for each in rest[:first] if each.metadata.get(INPUT_KIND) in ("steer", "inject")]
+    return [request, *said[-1:], *rest[first:]]
+
+
+def _is_request(message: Message) -> bool:
+    return message.role == "user" and INPUT_KIND not in message.metadata

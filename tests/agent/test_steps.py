@@ -16,9 +16,9 @@ from perdure import (
     Usage,
     tool,
 )
+from perdure.actors.agent.memory import window_of
 from perdure.actors.agent.reasoning import SUMMARY_PROMPT
-from perdure.projections.messages import Message, Text, ToolResult, ToolUse
-from perdure.projections.transcript import last_messages
+from perdure.projections.messages import INPUT_KIND, Message, Text, ToolResult, ToolUse
 from perdure.testing import FunctionModel, ToolCall
 from tests.agent.local import Script, logged, results, signed_call, until
 from tests.projections.saving import count_reads
@@ -200,13 +200,19 @@ async def test_an_interrupt_closes_a_blocking_model(local):
     await until(closed.is_set)
 
 
+KINDS = {"s": "steer", "h": "hint"}
+COUNTS = {str(count): count for count in range(10)}
+
+
 def history(shape):
-    """`u` is a user's message, `a` a reply, and a digit a reply with so many calls and results."""
+    """`u` is a request, `s` a steer, `h` a hint, `a` a reply, and a digit so many calls."""
     messages = []
     for at, letter in enumerate(shape):
-        calls = [ToolUse(id=f"c{at}-{n}", name="look") for n in range(int(letter, 36) % 30 % 10)]
-        role = "user" if letter == "u" else "assistant"
-        messages.append(Message(id=str(at), role=role, content=(Text(text=letter), *calls)))
+        calls = [ToolUse(id=f"c{at}-{n}", name="look") for n in range(COUNTS.get(letter, 0))]
+        role = "user" if letter in "ush" else "assistant"
+        metadata = {INPUT_KIND: KINDS[letter]} if letter in KINDS else {}
+        content = (Text(text=letter), *calls)
+        messages.append(Message(id=str(at), role=role, content=content, metadata=metadata))
         for call in calls:
             result = ToolResult(id=call.id, name="look", output=(), state="success")
             messages.append(Message(id=call.id, role="tool", content=(result,)))
@@ -218,13 +224,39 @@ def test_a_window_of_any_size_is_valid_and_has_the_request_and_the_latest_step(s
     messages = history(shape)
     request = [each for each in messages if each.role == "user"][-1]
     for size in range(1, len(messages) + 2):
-        window = last_messages(messages, size)
+        window = window_of(messages, size)
 
         check_valid(window)
         assert (window[0].role, window[-1]) == ("user", messages[-1])
         assert request in window
         assert len(window) <= size or [each.role for each in window].count("assistant") == 1
     assert window == messages
+
+
+@pytest.mark.parametrize(
+    ("shape", "size", "expected"),
+    [
+        ("uau111ah", 6, "u1.ah"),
+        ("uau111ah", 1, "uah"),
+        ("u111s", 6, "u1.s"),
+        ("u1s111", 6, "us1.1."),
+        ("ussss", 3, "usss"),
+        ("uau1s", 5, "u1.s"),
+    ],
+)
+def test_a_hint_or_a_steer_does_not_push_its_request_out_of_the_window(shape, size, expected):
+    window = window_of(history(shape), size)
+
+    assert "".join(each.text or "." for each in window) == expected
+
+
+async def test_a_repair_late_in_a_long_turn_still_has_the_request(local):
+    answer = ToolCall("generate_response", {"value": 1})
+    model = Script(*[ToolCall("look")] * 3, "One", *[ToolCall("look")] * 3, "One", answer)
+    chat = await local.start(model, tools=[look], output=int, window=3)
+
+    assert (await chat.call("How many?")).output == 1
+    assert {request.messages[1].text for request in model.requests} == {"How many?"}
 
 
 async def test_a_window_is_the_same_after_a_restart_and_waking_reads_only_so_much(
