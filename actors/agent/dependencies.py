@@ -43,11 +43,15 @@ class Dependencies:
 
 async def _enter(build: Callable[[], Any], exits: contextlib.AsyncExitStack) -> Any:
     bare = inspect.unwrap(build)  # with or without @contextmanager
-    if inspect.isasyncgenfunction(bare):
-        return await threads.call(exits.enter_async_context, contextlib.asynccontextmanager(bare)())
-    if inspect.isgeneratorfunction(bare):
-        manager = contextlib.contextmanager(bare)()
+    yields = inspect.isasyncgenfunction(bare) or inspect.isgeneratorfunction(bare)
+    # By what it returns, since `lambda: database(url)` does not show that it yields.
+    built = await threads.call(bare if yields else build)
+    if inspect.isasyncgen(built):
+        opener = contextlib.asynccontextmanager(lambda: built)
+        return await threads.call(exits.enter_async_context, opener())
+    if inspect.isgenerator(built):
+        manager = contextlib.contextmanager(lambda: built)()
         value = await threads.call(manager.__enter__)
         exits.push_async_callback(threads.call, manager.__exit__, None, None, None)
         return value
-    return await threads.call(build)
+    return built

@@ -261,10 +261,10 @@ def builders(trace):
         yield "connection"
         trace.append("closed")
 
-    return plain, generator, manager
+    return plain, generator, manager, lambda: generator()
 
 
-@pytest.mark.parametrize("kind", range(3))
+@pytest.mark.parametrize("kind", range(4))
 async def test_deps_are_built_once_for_all_sessions_and_closed(local, kind):
     def use(context: ToolContext[str]):
         return context.deps
