@@ -122,6 +122,20 @@ async def test_an_unknown_tool_or_broken_arguments_are_never_dispatched(local, c
     assert await logged(chat, "tool/dispatch") == []
 
 
+async def test_a_result_of_50_mb_reaches_the_model_as_an_excerpt_and_the_session_goes_on(local):
+    def dump():
+        return "start".ljust(50_000_000 - 3, "x") + "end"
+
+    chat = await local.start(model := Script(ToolCall("dump")), tools=[dump])
+    await chat.call("hi")
+    chat = await local.start(model, tools=[dump])
+
+    assert (await chat.call("again")).text == "Done"
+    excerpt = f"start{'x' * 49_995}\n[… 49,900,000 characters left out …]\n{'x' * 49_997}end"
+    assert [request.messages[2].text == excerpt for request in model.requests[1:]] == [True, True]
+    assert sum([len(str(event.payload)) async for event in chat.events()]) < 110_000
+
+
 async def test_thinking_and_signatures_come_back_unchanged_after_a_crash(local):
     began = asyncio.Event()
 
