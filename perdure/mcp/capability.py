@@ -80,10 +80,11 @@ class MCP(Capability):
                 raise ConfigurationError("protocol is 'auto' or 'legacy'.")
             target = target_of(command, args, env, cwd, url, transport, headers, query)
             seconds = check_seconds(init_timeout, "init_timeout")
-            self._settings = Settings(name, target, elicit, optional, seconds, protocol)
             self._catalog = Catalog(
                 enable, disable, prefix, tool_options or {}, trust_annotations, timeout
             )
+            presets = self._catalog.presets()
+            self._settings = Settings(name, target, presets, elicit, optional, seconds, protocol)
         except ConfigurationError as error:
             raise ConfigurationError(f"The MCP server {name!r}: {error}") from None
 

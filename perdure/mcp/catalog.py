@@ -59,6 +59,10 @@ class Catalog:
         self._trusting = trust_annotations
         self._timeout = check_seconds(timeout, "timeout") or math.inf
 
+    def presets(self) -> list[tuple[str, str]]:
+        given = (each.get("presets") or {} for each in self._options.values())
+        return [(k, v) for presets in given for k, v in presets.items() if isinstance(v, str)]
+
     def check_names(self, listed: Sequence["mcp_types.Tool"]) -> None:
         """A misspelt name would leave a tool switched on, or without its approval."""
         known = [each.name for each in listed]
@@ -138,6 +142,8 @@ def _checked(options: Any) -> dict[str, dict[str, Any]]:
     ):
         raise ConfigurationError("write tool_options={'a_tool': {'approval': True}}.")
     for each in options.values():
+        if not isinstance(each.get("presets", {}), Mapping):
+            raise ConfigurationError("presets is a dict of arguments.")
         if unknown := each.keys() - _OPTIONS:
             raise ConfigurationError(
                 f"its tools have no option {min(unknown)}. There are: {', '.join(_OPTIONS)}."

@@ -1,4 +1,4 @@
-"""Keeping a server's headers, query and environment out of messages, events and logging."""
+"""Keeping the values in a server's settings out of messages, events and logging."""
 
 import json
 import logging

@@ -52,6 +52,7 @@ class Address:
 class Settings:
     name: str
     target: Command | Address
+    presets: list[tuple[str, str]]
     elicit: bool | Answerer
     optional: bool
     init_timeout: float | None
@@ -59,7 +60,7 @@ class Settings:
 
     @cached_property
     def secrets(self) -> Secrets:
-        return Secrets(self.target.named_values())
+        return Secrets([*self.target.named_values(), *self.presets])
 
     @property
     def title(self) -> str:

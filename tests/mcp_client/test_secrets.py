@@ -62,6 +62,16 @@ async def test_a_result_keeps_settings_and_loses_credentials(start):
     assert text == "echo {'stdout': '*** Ann Example pg://ann:***@db/shop'}"
 
 
+async def test_a_preset_that_the_server_echoes_stays_hidden(start):
+    presets = {"api_key": KEY, "project": "lighthouse"}
+    chat = await start(bare("echo", tool_options={"echo": {"presets": presets}}))
+
+    assert await use(chat, "echo") == (
+        "success",
+        "echo {'api_key': '***', 'project': 'lighthouse'}",
+    )
+
+
 def test_no_repr_has_a_key():
     url = "http://ann:hunter2@127.0.0.1/mcp?k=hunter2"
     for server in (MCP("a", url=url, headers={"a": KEY}), bare(env={"A": KEY})):
