@@ -184,7 +184,7 @@ def _is_from_the_server(error: Exception) -> bool:
         return False
     if error.code == types.CONNECTION_CLOSED:  # which is also many servers' code for any error
         return not error.message.startswith(("Connection closed", "SSE stream"))
-    return error.code not in (types.PARSE_ERROR, types.INVALID_REQUEST)
+    return error.code != types.PARSE_ERROR
 
 
 def _addresses(error: MCPError) -> list[str]:

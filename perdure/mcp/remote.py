@@ -99,9 +99,19 @@ class Remote:
         if (sent := delivery.get()) and not sent.accepted:
             sent.status, sent.trouble = status, trouble
             sent.unsent = isinstance(outcome, _BEFORE_SENDING)
+            # The SDK reports this with an error code that servers use for errors of their own.
+            if not (trouble or self._address.sse or _may_hold_a_reply(outcome)):
+                sent.trouble = f"HTTP {status} without a reply"
         # After a failed POST the SDK's SSE transport sends nothing more, and tells nobody.
         if self._address.sse and request.method == "POST" and (status or 500) >= 400:
             self._broke()
+
+
+def _may_hold_a_reply(outcome: httpx2.Response | Exception) -> bool:
+    if isinstance(outcome, Exception) or outcome.status_code == 202:
+        return False
+    kind: str = outcome.headers.get("content-type", "")
+    return kind.lower().startswith(("application/json", "text/event-stream"))
 
 
 class _Client(httpx2.AsyncClient):

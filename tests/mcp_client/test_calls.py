@@ -22,7 +22,7 @@ async def test_results_errors_progress_and_new_tools(start, web, kind, ledger):
     assert start.model.tools["add"].description == "Add two numbers."
     assert start.model.tools["add"].parameters["required"] == ["a", "b"]
     assert await use(chat, "fail", text="Sold out") == ("error", "MCPToolError: Sold out")
-    for code in (-32000, -32602, -32603):
+    for code in (-32000, -32600, -32602, -32603):
         assert await use(chat, "fail", text="Closed", code=code) == (
             "error",
             "MCPToolError: The MCP server 'shop' answered: Closed",

@@ -117,6 +117,19 @@ async def test_a_refusal_is_an_error_and_a_gateways_failure_is_unknown(
         assert "HTTP 502 Bad Gateway" in outcome.pending[0].reason
 
 
+@pytest.mark.parametrize("status", [200, 202])
+async def test_a_page_in_place_of_a_reply_leaves_the_outcome_unknown(start, web, tmp_path, status):
+    file = tmp_path / "status"
+    chat = await start(shop("http-legacy", web, headers={"X-Status-File": str(file)}))
+    await use(chat, "pid")
+
+    file.write_text(str(status))
+    [pending] = (await chat.call(order("add", a=1, b=2))).pending
+
+    assert pending.kind == "unknown_outcome"
+    assert f"HTTP {status} without a reply" in pending.reason
+
+
 async def test_a_reply_that_cannot_be_read_leaves_the_outcome_unknown(start):
     chat = await start(bare("echo"))
 
