@@ -95,6 +95,8 @@ def _read(text: str, asked: Elicitation) -> Answer:
         [(name, field)] = fields.items()
         if field.get("type") == "boolean":
             return _completed({name: _YES_OR_NO.get(word, value)}, asked)
+        if value is True or (_YES_OR_NO.get(word) and field.get("type") != "string"):
+            return _completed({}, asked)  # consent, which is no value for the field
         if value is not False:
             return _completed({name: text if field.get("type") == "string" else value}, asked)
     if word not in _YES_OR_NO:
