@@ -17,6 +17,7 @@ from perdure.actors.agent.jobs import Job
 from perdure.actors.agent.line import JobLine
 from perdure.actors.agent.running import Attempt, Failed, Gave, Ran, run, see_through
 from perdure.actors.effects import CutOff, Ending, Retry, Returned, Ruling, RunTool, Suspended
+from perdure.actors.errors import InputError
 from perdure.actors.media import detach
 from perdure.actors.text import as_text, describe_error, excerpt
 from perdure.eventstore.events import Payload
@@ -124,7 +125,13 @@ class Act:
             raise ValueError(f"A result's state is one of {get_args(ResultState)}.")
         if not all(type(each) in (Image, Audio, Video) for each in event.media):
             raise ValueError("A result's media are Image, Audio and Video blocks.")
-        media, stored = await asyncio.to_thread(detach, event.media) if event.media else ((), ())
+        try:
+            media, stored = (
+                await asyncio.to_thread(detach, event.media) if event.media else ((), ())
+            )
+        except InputError as error:
+            text = f"The tool ran, but its media is left out. {error}\n{as_text(event.text)}"
+            return result("error", text)._replace(events=tuple(events))
         return result(event.state, event.text)._replace(media=media, events=(*stored, *events))
 
     async def _tell(self, note: str) -> None:

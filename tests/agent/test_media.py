@@ -4,7 +4,7 @@ import random
 
 import pytest
 
-from perdure import Audio, Image, InputError, Text, Video
+from perdure import Audio, Image, InputError, Text, Video, tool
 from perdure.actors import limits
 from perdure.projections.media import Base64Source
 from perdure.testing import ToolCall
@@ -102,3 +102,16 @@ async def test_a_tool_whose_media_cannot_be_stored_says_that_it_ran(local):
 
     [(state, text)] = await results(chat)
     assert (state, text[:12]) == ("error", "The tool ran")
+
+
+async def test_a_result_whose_media_cannot_be_stored_keeps_its_text(local, monkeypatch):
+    monkeypatch.setattr(limits, "MEDIA_BYTES", 1000)
+    book = tool(lambda: ["Booking 17", PHOTO], name="book")
+    chat = await local.start(Script(ToolCall("book")), tools=[book])
+
+    await chat.call("hi")
+
+    [(state, text)] = await results(chat)
+    assert state == "error"
+    assert text.startswith("The tool ran, but its media is left out.")
+    assert text.endswith("Booking 17")
