@@ -7,6 +7,7 @@ from typing import Any
 from perdure.actors.agent.context import Context, name_of
 from perdure.actors.agent.custom import REDUCES, Reducer
 from perdure.actors.agent.hooks import Hook
+from perdure.actors.agent.options import check_sync
 from perdure.actors.agent.tools import Tool
 from perdure.actors.errors import ConfigurationError
 
@@ -75,6 +76,7 @@ class Bundle:
             raise ConfigurationError(
                 f"{self.name} needs its instructions as a string, or a function of the context."
             )
+        check_sync(capability.is_active, f"{self.name}'s is_active")
         kind = type(capability)
         names = dict.fromkeys(name for base in reversed(kind.__mro__) for name in vars(base))
         members = {name: inspect.getattr_static(kind, name) for name in names}

@@ -10,6 +10,7 @@ from pydantic import BaseModel
 from pydantic_core import from_json
 
 from perdure.actors import limits
+from perdure.actors.agent.options import check_sync
 from perdure.actors.arguments import is_within
 from perdure.actors.errors import ConfigurationError
 from perdure.actors.text import describe_error
@@ -36,6 +37,7 @@ def reducer(event: type[CustomEvent]) -> Callable[[F], F]:
     _check_class(event)
 
     def mark(method: F) -> F:
+        check_sync(method, "A reducer")
         setattr(method, REDUCES, (*getattr(method, REDUCES, ()), event))
         return method
 

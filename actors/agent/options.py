@@ -1,5 +1,6 @@
 """How a model is asked, and how calls are timed and retried. Unset fields inherit one by one."""
 
+import inspect
 import math
 from collections.abc import Callable
 from typing import Annotated, Any, Self
@@ -50,6 +51,9 @@ class ExecutionConfig(_Options):
     retry_on: Callable[[Exception], bool] | None = None
     """By default: 429, 5xx, timeouts, broken streams and connection errors."""
 
+    def model_post_init(self, context: object) -> None:
+        check_sync(self.retry_on, "retry_on")
+
 
 class GenerateOptions(_Options):
     """What is left unset is not sent, and nor is what a provider has no parameter for."""
@@ -84,3 +88,9 @@ def check_seconds(value: object, what: str) -> float | None:
     if isinstance(value, bool) or not isinstance(value, int | float) or not 0 < value < 1e10:
         raise ConfigurationError(f"{what} is a number of seconds above 0, not {value!r:.60}.")
     return value
+
+
+def check_sync(function: object, what: str) -> None:
+    """Nothing would await its answer, and a coroutine counts as true."""
+    if inspect.iscoroutinefunction(function):
+        raise ConfigurationError(f"{what} must be a plain function, and not async.")

@@ -11,6 +11,7 @@ from perdure import (
     Capability,
     ConfigurationError,
     CustomEvent,
+    ExecutionConfig,
     Permissions,
     ToolContext,
     ToolGroup,
@@ -310,3 +311,20 @@ async def test_deps_that_fail_are_named_and_tried_again(local, error):
 def test_a_wrong_setting_says_what_is_wanted(settings, advice):
     with pytest.raises(ConfigurationError, match=advice):
         Agent("a", model="demo", **settings)
+
+
+async def never(*arguments):
+    return False
+
+
+@pytest.mark.parametrize(
+    "build",
+    [
+        lambda: define(capabilities=[type("Admin", (Capability,), {"is_active": never})()]),
+        lambda: reducer(Noted)(never),
+        lambda: ExecutionConfig(retry_on=never),
+    ],
+)
+def test_a_function_that_would_not_be_awaited_must_not_be_async(build):
+    with pytest.raises(ConfigurationError, match="must be a plain function"):
+        build()
