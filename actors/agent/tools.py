@@ -146,11 +146,12 @@ class Tool(Decorated, Generic[P, R]):
     def _checked(self) -> list[str]:
         """The arguments that the approval function takes by name."""
         parameters = inspect.signature(self.approval).parameters if callable(self.approval) else {}
+        known = (*self.schema.parameters.get("properties", ()), "context")
         return [
             name
             for name, each in parameters.items()
             if each.kind not in (each.VAR_KEYWORD, each.VAR_POSITIONAL)
-            and (each.default is each.empty or name in self.schema.parameters.get("properties", ()))
+            and (each.default is each.empty or name in known)
         ]
 
     def _arguments(self, raw: str) -> dict[str, Any]:

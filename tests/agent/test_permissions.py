@@ -263,6 +263,13 @@ async def test_three_approvals_outlast_a_restart_and_each_answer_reaches_its_own
     assert asked == [("chat", {"amount": amount}) for amount in (1, 2, 3)]
 
 
+async def test_a_check_gets_the_context_even_if_it_has_a_default(local):
+    bank = Bank(approval=lambda context=None: context and context.session_id)
+    chat = await local.start(Script(paying(1)), tools=[bank.tool])
+
+    assert [each.reason for each in (await chat.call("pay")).pending] == ["chat"]
+
+
 async def test_a_check_that_fails_lets_nothing_run(local):
     bank = Bank(approval=lambda amount: 1 / 0)
     chat = await local.start(Script(paying(1)), tools=[bank.tool])
