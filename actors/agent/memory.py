@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Sequence
+from itertools import takewhile
 
 from perdure.actors.agent.custom import Ledger, Reducers
 from perdure.actors.effects import Order
@@ -151,21 +152,27 @@ class Memory:
         messages = self._context.messages
         if self._window and len(messages) > 2 * self._window:
             starts = range(len(messages) - self._window - 1, 0, -1)
-            del messages[: next((at for at in starts if _is_request(messages[at])), 0)]
+            begins = (
+                n for n in starts if _is_request(messages[n]) and not _is_request(messages[n - 1])
+            )
+            del messages[: next(begins, 0)]
 
 
 def window_of(messages: list[Message], count: int) -> list[Message]:
-    """The last messages. A hint or a steer does not displace the request that it is about."""
+    """The last messages. Nothing that is said about a request displaces the request itself."""
     kept = last_messages(messages, count)
-    requests = [at for at, message in enumerate(messages) if _is_request(message)]
-    if not requests or messages[requests[-1]] in kept:
+    end = next((at for at in range(len(messages), 0, -1) if _is_request(messages[at - 1])), 0)
+    # It is several messages if a PreCall hook has added some.
+    request = [*takewhile(_is_request, reversed(messages[max(end - count, 0) : end]))][::-1]
+    if not request or request[0] in kept:
         return kept
-    request, *rest = messages[requests[-1] :]
+    rest = messages[end:]
     replies = [at for at, message in enumerate(rest) if message.role == "assistant"]
-    start = len(rest) - count + 1
-    first = next((at for at in replies if at > start), replies[-1] if replies else max(start, 0))
+    start = len(rest) - count + len(request)
+    latest = replies[-1] if replies else max(min(start, len(rest) - 1), 0)
+    first = next((at for at in replies if at > start), latest)
     said = [each for each in rest[:first] if each.metadata.get(INPUT_KIND) in ("steer", "inject")]
-    return [request, *said[-1:], *rest[first:]]
+    return [*request, *said[-1:], *rest[first:]]
 
 
 def _is_request(message: Message) -> bool:

@@ -255,6 +255,7 @@ def test_a_window_of_any_size_is_valid_and_has_the_request_and_the_latest_step(s
         ("u111s", 6, "u1.s"),
         ("u1s111", 6, "us1.1."),
         ("ussss", 3, "usss"),
+        ("uauu111", 5, "uu1."),
         ("uau1s", 5, "u1.s"),
     ],
 )
