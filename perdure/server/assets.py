@@ -9,7 +9,8 @@ from starlette.staticfiles import StaticFiles
 _HEADERS = {
     # With trusted types, the browser itself refuses to turn any string into markup or script.
     "Content-Security-Policy": (
-        "default-src 'self'; img-src 'self' data:; require-trusted-types-for 'script'; "
+        "default-src 'self'; img-src 'self' data: blob:; media-src blob:; "
+        "require-trusted-types-for 'script'; "
         "base-uri 'none'; form-action 'none'; frame-ancestors 'self'"
     ),
     "X-Content-Type-Options": "nosniff",

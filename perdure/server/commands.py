@@ -38,7 +38,7 @@ async def inject(target: ForSession, body: schemas.Input) -> schemas.Accepted:
 
 @router.post("/answers")
 async def answer(target: ForSession, body: schemas.Answer) -> schemas.Task:
-    """Answer a pending request of kind `external_execution`."""
+    """Answer a pending request of kind `question` or `external_execution`."""
     # As text, so that `true` cannot pass for an approval.
     turn = await target.session.respond(body.request_id, checked_result(body.output, "answer"))
     return await target.views.task(turn.id)
@@ -49,8 +49,8 @@ async def approve(target: ForSession, body: schemas.Approval) -> schemas.Task:
     """Approve or deny a pending request of kind `confirmation`."""
     if body.arguments is not None and not body.approved:
         raise InputError("A denied call does not run, so it takes no arguments.")
-    reason = _unless_blank(body.reason)
-    verdict = Approve(body.arguments, reason) if body.approved else Deny(reason)
+    reason, rules = _unless_blank(body.reason), body.rules or ()
+    verdict = Approve(body.arguments, reason, rules) if body.approved else Deny(reason, rules)
     turn = await target.session.respond(body.request_id, verdict)
     return await target.views.task(turn.id)
 

@@ -19,7 +19,6 @@ from perdure.eventstore.errors import DamagedLogError, PerdureError, StoreError
 from perdure.eventstore.events import Record
 from perdure.eventstore.store import PAGE, LogInfo, SessionKey
 from perdure.projections.changes import Changes
-from perdure.projections.events import decode
 from perdure.server.schemas import Problem, StreamFrame
 
 if TYPE_CHECKING:
@@ -135,6 +134,6 @@ class _Feed:
         self._moved = asyncio.Event()
 
     def _encode(self, record: Record, changes: Changes) -> bytes:
-        frame = StreamFrame.of(self._log.id, record, changes=changes.apply(decode(record)))
+        frame = StreamFrame.folding(self._log.id, record, changes)
         data = frame.model_dump_json()
         return ServerSentEvent(data, event="committed", id=frame.event_id, sep=LINE_END).encode()

@@ -15,7 +15,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from perdure.actors.text import as_text
 from perdure.server.problems import problem
 
-MAX_BODY_BYTES = 4 * 2**20
+MAX_BODY_BYTES = 16 * 2**20  # 10 MiB of attachments in base64, and their text
 USER = "perdure.user"
 """The scope's key for the request's user."""
 
@@ -122,7 +122,7 @@ def _bounded(receive: Receive) -> Receive:
             raise HTTPException(
                 413,
                 f"The body is too large: the limit is {MAX_BODY_BYTES:,} bytes. "
-                "Send the text in parts, or let a tool read it.",
+                "Send text in parts, and give a large attachment by its URL.",
             )
         return message
 

@@ -2,21 +2,31 @@
 
 from typing import Annotated
 
-from fastapi import APIRouter, Header, Query
+from fastapi import APIRouter, Header, Query, Response
 from sse_starlette import EventSourceResponse, ServerSentEvent
 
 from perdure import reading
+from perdure.actors.errors import AccessError, InputError
 from perdure.checks import checked_id
 from perdure.eventstore.store import SessionKey
 from perdure.models import model_name
 from perdure.projections.snapshot import DEFAULT_ITEMS, MAX_ITEMS
 from perdure.server import schemas
 from perdure.server.feeds import LINE_END
+from perdure.server.problems import problem
 from perdure.server.targets import ForCaller, ForSession
 
 DEFAULT_ROWS = 100
 MAX_ENVELOPES = 256
 KEEPALIVE_SECONDS = 15
+
+# Whoever sent the bytes chose their type, and an SVG that opens as a document runs its scripts.
+_INERT = {
+    "Content-Disposition": "attachment",
+    "X-Content-Type-Options": "nosniff",
+    "Content-Security-Policy": "default-src 'none'; sandbox",
+    "Cache-Control": "no-store",
+}
 
 Items = Annotated[int, Query(ge=1, le=MAX_ITEMS, description="How many items.")]
 Before = Annotated[int | None, Query(ge=1, description="The later page's `earlier`.")]
@@ -27,6 +37,10 @@ router = APIRouter()
 
 class _EventStream(EventSourceResponse):
     media_type = "text/event-stream"  # the OpenAPI document looks for it on the class
+
+
+class _Bytes(Response):
+    media_type = "application/octet-stream"
 
 
 @router.get("")
@@ -79,6 +93,15 @@ async def events(
 ) -> list[schemas.Envelope]:
     """A page of the log."""
     return await target.views.envelopes(after, limit)
+
+
+@router.get("/{session_id}/media/{media_id}", response_class=_Bytes)
+async def media(target: ForSession, media_id: str) -> Response:
+    """The bytes of a block whose source is `stored`. The block has their `media_type`."""
+    try:
+        return _Bytes(await target.session.media(media_id), headers=_INERT)
+    except InputError as error:
+        return problem(403 if isinstance(error, AccessError) else 404, str(error))
 
 
 @router.get(

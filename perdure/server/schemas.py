@@ -1,19 +1,39 @@
 """What the routes take and give. Requests are in snake_case, and responses in camelCase."""
 
-from typing import Any, Self
+from typing import Annotated, Any, Self
 
-from pydantic import BaseModel, ConfigDict, Field
-from pydantic_core import from_json
+from pydantic import BaseModel, ConfigDict, Field, PlainValidator, TypeAdapter
+from pydantic_core import from_json, to_json
 
+from perdure.actors import limits
 from perdure.eventstore.events import Data, Record
-from perdure.projections.changes import Change
-from perdure.projections.events import TurnStatus
+from perdure.projections.changes import Change, Changes
+from perdure.projections.events import CUSTOM, MediaStored, TurnStatus, decode
+from perdure.projections.messages import Part
+from perdure.projections.permissions import Rule
 from perdure.projections.snapshot import Page, Snapshot
 from perdure.projections.turns import TurnState
+from perdure.server.reasons import SetReason, Turn, reason_changes
+from perdure.server.retries import Retry, RetryChange, retry_changes
 
 _FRAME_DATA = frozenset(
     {"message", "requestId", "kind", "call", "status", "reason", "modelCallId", "toolCallId"}
+    | {"expiresAt", "answerSchema", "retryAt", "fallback"}
 )
+_TEXT = TypeAdapter(str)
+_BLOCKS: TypeAdapter[list[Part]] = TypeAdapter(
+    Annotated[list[Part], Field(max_length=limits.PARTS)]
+)
+
+
+def _text_or_blocks(value: object) -> str | list[Part]:
+    """A plain union would also complain of the form that the caller did not mean."""
+    return (_BLOCKS if isinstance(value, list) else _TEXT).validate_python(value)
+
+
+_Message = Annotated[
+    str | list[Part], PlainValidator(_text_or_blocks, json_schema_input_type=str | list[Part])
+]
 
 
 class _Body(BaseModel):
@@ -23,11 +43,11 @@ class _Body(BaseModel):
 
 class Submission(_Body):
     request_id: str = Field(description="The same id and message give the same turn.")
-    message: str
+    message: _Message
 
 
 class Input(_Body):
-    message: str
+    message: _Message
     request_id: str | None = Field(None, description="Makes it safe to send again.")
 
 
@@ -41,6 +61,7 @@ class Approval(_Body):
     approved: bool
     reason: str | None = None
     arguments: dict[str, Any] | None = Field(None, description="In place of the model's.")
+    rules: list[Rule] | None = Field(None, description="They hold for the rest of the session.")
 
 
 class Reconciliation(_Body):
@@ -121,7 +142,7 @@ class Sessions(Data):
 
 
 class Envelope(Data):
-    """An event as it is stored."""
+    """An event as it is stored, except that `media/stored` comes without its data."""
 
     schema_version: int
     event_id: str
@@ -130,11 +151,15 @@ class Envelope(Data):
     type: str
     execution_run_id: str | None
     turn_id: str | None
-    required: bool = Field(True, description="Replay must understand it.")
+    required: bool = Field(description="Replay must understand it.")
     payload_json: str
 
     @classmethod
     def of(cls, log_id: str, record: Record) -> Self:
+        payload = record.data
+        if record.type == MediaStored.type:
+            # A page of these could run to gigabytes.
+            payload = to_json({"id": from_json(payload)["id"]}).decode()
         return cls(
             schema_version=record.version,
             event_id=f"{log_id}:{record.seq}",
@@ -143,7 +168,8 @@ class Envelope(Data):
             type=record.type,
             execution_run_id=record.run_id,
             turn_id=record.turn_id,
-            payload_json=record.data,
+            required=not record.type.startswith(CUSTOM) or from_json(payload)["required"],
+            payload_json=payload,
         )
 
 
@@ -172,23 +198,34 @@ class Frame(Data):
 
 
 class StreamFrame(Frame):
-    changes: list[Change] = Field(description="Applied in order, they keep a snapshot current.")
+    changes: list[Change | RetryChange | SetReason] = Field(
+        description="Applied in order, they keep a snapshot current."
+    )
+
+    @classmethod
+    def folding(cls, log_id: str, record: Record, fold: Changes) -> Self:
+        entry = decode(record)
+        changes = [*fold.apply(entry), *retry_changes(entry), *reason_changes(entry)]
+        return cls.of(log_id, record, changes=changes)
 
 
 class History(Page):
     cursor: str
     seq: int
+    turns: tuple[Turn, ...] = ()
 
 
 class SessionSnapshot(Snapshot):
     """A session as of one committed event."""
 
     seq: int = 0
+    turns: tuple[Turn, ...] = ()
     pending: tuple[Frame, ...] = ()  # type: ignore[assignment]
     trace: tuple[Frame, ...] = Field((), description="The latest events.")
     checkpoint_seq: int = 0
     historical_messages: int = 0
     working_messages: int = Field(0, description="How many the model would be sent.")
     uncertain_tools: tuple[str, ...] = Field((), description="The calls to reconcile.")
+    retries: tuple[Retry, ...] = Field((), description="The calls that wait to be tried again.")
     execution_error: str | None = None
     tasks: tuple[Task, ...] = ()

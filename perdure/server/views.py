@@ -9,8 +9,10 @@ from perdure.eventstore.errors import DamagedLogError
 from perdure.eventstore.store import EventStore, LogInfo, SessionKey
 from perdure.projections import events as ev
 from perdure.projections.replay import replay
-from perdure.projections.snapshot import Page, empty_snapshot, read_page, snapshot_of
+from perdure.projections.snapshot import empty_snapshot, read_page, snapshot_of
 from perdure.projections.turns import read_turn
+from perdure.server.reasons import with_reasons
+from perdure.server.retries import read_retries
 from perdure.server.schemas import Accepted, Envelope, Frame, History, SessionSnapshot, Task
 
 TRACE_FRAMES = 80
@@ -34,8 +36,13 @@ class Views:
         async with self._log() as log:
             head = log.head if log else 0
             seq = head if at is None else reading.position(self._key, log, at)
-            page = await read_page(self._store, log.id, seq, limit, before) if log else Page()
-        return History(**dict(page), cursor=f"{log.id if log else self._key.id}:{seq}", seq=seq)
+            if log is None:
+                return History(cursor=f"{self._key.id}:{seq}", seq=seq)
+            page = await read_page(self._store, log.id, seq, limit, before)
+            turns = await with_reasons(
+                self._store, log.id, page.turns, start=page.earlier, through=seq
+            )
+        return History(**dict(page, turns=turns), cursor=f"{log.id}:{seq}", seq=seq)
 
     async def envelopes(self, after: str | None, limit: int) -> list[Envelope]:
         async with self._log() as log:
@@ -83,8 +90,16 @@ class Views:
         )
         latest = self._store.scan(log.id, after=max(state.seq - TRACE_FRAMES, 0), through=state.seq)
         return SessionSnapshot(
-            **{name: value for name, value in snapshot if name != "pending"},
+            **{name: value for name, value in snapshot if name not in ("pending", "turns")},
             seq=state.seq,
+            turns=await with_reasons(
+                self._store,
+                log.id,
+                snapshot.turns,
+                start=snapshot.earlier,
+                through=state.seq,
+                state=state,
+            ),
             pending=tuple([Frame.of(log.id, each) async for each in requests if each.seq in asked]),
             trace=tuple([Frame.of(log.id, each) async for each in latest]),
             checkpoint_seq=checkpoint_seq,
@@ -93,6 +108,7 @@ class Views:
             uncertain_tools=tuple(
                 each.call_id for each in state.pending if each.kind == "unknown_outcome"
             ),
+            retries=await read_retries(self._store, log.id, state),
             execution_error=state.turn.error if state.turn else None,
             tasks=tuple(map(Task.of, snapshot.turns)),
         )

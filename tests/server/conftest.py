@@ -15,6 +15,7 @@ from perdure.models import DemoModel
 from perdure.server import create_app
 from tests.runtime.puppet import PUPPET, Stage
 from tests.server.client import Chat
+from tests.server.skilled import SKILLED
 from tests.support import PATIENCE_SECONDS, wait_until
 
 TOKEN = "open-sesame"
@@ -32,7 +33,7 @@ def signed_in(request):
 @pytest.fixture(scope="package")
 def site(shared_ray, tmp_path_factory):
     store = tmp_path_factory.mktemp("site") / "sessions.db"
-    agents = [PUPPET, Agent("demo", model=DemoModel(speed=100))]
+    agents = [PUPPET, Agent("demo", model=DemoModel(speed=100)), SKILLED]
     runtime = AsyncRuntime(agents, store=store, grace_seconds=0.2)
 
     @contextlib.asynccontextmanager

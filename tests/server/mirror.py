@@ -8,6 +8,7 @@ KEPT_CURRENT = (
     "turns",
     "waiting",
     "pending",
+    "retries",
     "historicalMessages",
     "workingMessages",
     "usage",
@@ -32,6 +33,7 @@ class Mirror:
         self._turns = {turn["turnId"]: turn for turn in snapshot["turns"]}
         self._waiting = {each["id"]: each for each in snapshot["waiting"]}
         self._pending = {each["data"]["requestId"]: each for each in snapshot["pending"]}
+        self._retries = {each["id"]: each for each in snapshot["retries"]}
 
     @property
     def view(self):
@@ -40,6 +42,7 @@ class Mirror:
             "turns": self._turns,
             "waiting": self._waiting,
             "pending": self._pending,
+            "retries": self._retries,
         }
         values = {name: list(each.values()) for name, each in lists.items()}
         return comparable({"seq": self.seq, "usage": self._usage, **self._counts, **values})
@@ -65,7 +68,9 @@ class Mirror:
             case {"op": "drop", "id": id}:
                 del self._items[id]
             case {"op": "turn", "turn": turn}:
-                self._turns[turn["turnId"]] = turn
+                self._turns[turn["turnId"]] = {**turn, "reason": None}
+            case {"op": "reason", "turnId": id, "reason": reason}:
+                self._turns[id] = {**self._turns[id], "reason": reason}
             case {"op": "stop", "turnId": id, "intent": intent}:
                 self._turns[id] = {**self._turns[id], "stopping": intent}
             case {"op": "wait", "input": input}:
@@ -76,6 +81,10 @@ class Mirror:
                 self._pending[frame["data"]["requestId"]] = frame
             case {"op": "settle", "requestId": id}:
                 del self._pending[id]
+            case {"op": "retry", "retry": retry}:
+                self._retries[retry["id"]] = retry
+            case {"op": "unretry", "id": id}:
+                self._retries.pop(id, None)
             case {"op": "count", "usage": usage}:
                 self._counts = {name: n + change[name] for name, n in self._counts.items()}
                 self._usage = {

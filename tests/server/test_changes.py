@@ -40,7 +40,7 @@ async def test_frames_alone_keep_a_snapshot_current_and_history_shows_each_momen
             continue
         log = await save(store, chaos.story.entries)
         for entry in new:
-            frame = StreamFrame.of(log.id, entry.encode(), changes=fold.apply(entry))
+            frame = StreamFrame.folding(log.id, entry.encode(), fold)
             mirror.apply(frame.model_dump(mode="json"))
         moments.append(await views.snapshot(ALL, None))
 
@@ -50,6 +50,12 @@ async def test_frames_alone_keep_a_snapshot_current_and_history_shows_each_momen
         page = await views.history(then.cursor, ALL, None)
         assert (page.items, page.messages) == (then.items, then.messages)
         assert set(page.turns) == set(then.turns)
+
+    reasons = {turn.turn_id: turn.reason for turn in moments[-1].turns}
+    page = await views.snapshot(3, None)
+    while page.earlier:
+        page = await views.snapshot(3, page.earlier)
+        assert all(turn.reason == reasons[turn.turn_id] for turn in page.turns)
 
 
 def test_the_random_histories_reach_every_kind_of_change():

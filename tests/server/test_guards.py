@@ -61,9 +61,9 @@ def test_the_size_of_a_body(chat, chunked):
         return chat.http.post(f"{chat.path}/inject", content=content, headers=JSON)
 
     ok(send(MAX_BODY_BYTES))
-    for size in (MAX_BODY_BYTES + 1, MAX_BODY_BYTES * 5):
+    for size in (MAX_BODY_BYTES + 1, MAX_BODY_BYTES * 2):
         status, error = refusal(send(size))
-        assert (status, "the limit is 4,194,304 bytes" in error) == (413, True)
+        assert (status, "the limit is 16,777,216 bytes" in error) == (413, True)
 
 
 @pytest.mark.parametrize("cursor", ["other:1", "{id}:x", "{id}:-1", "{id}:999", "{id}:", "1" * 30])

@@ -210,7 +210,8 @@ def test_sessions_are_listed_by_agent_and_page(connect):
 
     assert (first["sessions"], first["next"]) == (["a", "b"], "b")
     assert (second["sessions"], second["next"]) == (["c"], None)
-    assert (first["agent"], first["agents"], first["model"]) == ("demo", ["puppet", "demo"], "demo")
+    assert (first["agent"], first["model"]) == ("demo", "demo")
+    assert first["agents"] == ["puppet", "demo", "skilled"]
     assert [(each["title"], each["status"]) for each in second["summaries"]] == [
         ("About c", "idle")
     ]
