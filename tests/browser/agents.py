@@ -3,7 +3,7 @@
 import asyncio
 from pathlib import Path
 
-from perdure import Agent
+from perdure import Agent, Usage
 from perdure.models import DemoModel
 from perdure.models.demo import PROGRESS_SECONDS
 from tests.runtime.puppet import POLL_SECONDS
@@ -43,6 +43,8 @@ class HeldDemo(DemoModel):
             if isinstance(piece, str):
                 if (text := text + piece) == HELD_TEXT:
                     await self._holds.reach("text")
+            elif isinstance(piece, Usage):
+                continue
             elif (arguments := arguments + piece.arguments) == HELD_ARGUMENTS:
                 await self._holds.reach("arguments")
 
@@ -61,7 +63,9 @@ def write_app(folder):
     app.write_text(
         "from tests.browser.agents import held_demo\n"
         "from tests.runtime import puppet\n"
+        "from tests.server import skilled\n"
         f"demo = held_demo({str(folder)!r})\n"
         "scripted = puppet.PUPPET\n"
+        "able = skilled.SKILLED\n"
     )
     return app

@@ -99,6 +99,22 @@ def puppet(new_tab):
     return new_tab().open(agent="puppet")
 
 
+@pytest.fixture(scope="module")
+def shared_tab(tabs):
+    """A new profile costs more than most tests do."""
+    with tabs() as new_tab:
+        yield new_tab().open(agent="skilled")
+
+
+@pytest.fixture
+def skilled(shared_tab):
+    shared_tab.expects_failed_requests = False
+    shared_tab.new_conversation()
+    shared_tab.until_live()
+    yield shared_tab
+    shared_tab.check()
+
+
 @pytest.fixture
 def holds(server):
     holds = Holds(server.folder)

@@ -114,7 +114,7 @@ class Tab:
         self.faults += [
             f"asked another host for {each.url}"
             for each in self.requests
-            if not each.url.startswith(self._server.url)
+            if not each.url.removeprefix("blob:").startswith(self._server.url)
         ]
         assert self.faults == []
 

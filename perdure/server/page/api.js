@@ -4,6 +4,7 @@ import { parseJson } from "./json.js";
 import { currentToken, replaceToken } from "./token.js";
 
 const TIMEOUT_MS = 60_000; // longer than the server waits for an actor
+const UPLOAD_TIMEOUT_MS = 300_000;
 
 export class ApiError extends Error {
   /** Status 0 says that no reply came. */
@@ -67,8 +68,12 @@ export function sessionApi(agent, id) {
   const base = `sessions/${encodeURIComponent(id)}`;
   return {
     get: (path, query, signal) => request(base + path, { query: { agent, ...query }, signal }),
-    post: (path, body = {}) => request(base + path, { method: "POST", query: { agent }, body }),
+    post: (path, body = {}) => {
+      const timeout = Array.isArray(body.message) ? UPLOAD_TIMEOUT_MS : TIMEOUT_MS;
+      return request(base + path, { method: "POST", query: { agent }, body, timeout });
+    },
     delete: () => request(base, { method: "DELETE", query: { agent } }),
+    media: (id, signal) => open(`${base}/media/${id}`, { query: { agent }, signal }),
     stream: (after, signal) => open(`${base}/stream`, { query: { agent, after }, signal }),
   };
 }

@@ -48,6 +48,10 @@ export class Chat {
     return this.api.get("/events", { after, limit }, this.#lifetime.signal);
   }
 
+  async media(id) {
+    return (await this.api.media(id, this.#lifetime.signal)).blob();
+  }
+
   /** The page changes only when the command's events arrive, so it must be listening. */
   async command(path, body) {
     const reply = await this.api.post(path, body);

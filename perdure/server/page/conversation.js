@@ -17,6 +17,7 @@ export class Conversation {
     this.latestTurn = page.turns.findLast((turn) => turn.runId) ?? null;
     this.waiting = byKey(page.waiting ?? [], (input) => input.id);
     this.pending = byKey(page.pending ?? [], (frame) => frame.data.requestId);
+    this.retries = byKey(page.retries ?? [], (retry) => retry.id);
     this.trace = page.trace ?? [];
     this.totals = { historical: 0, working: 0, input: 0, output: 0 };
     this.#count(page);
@@ -72,6 +73,9 @@ export class Conversation {
       case "text":
         if (item) item.content[0][item.kind === "tool" ? "content" : "text"] += change.text;
         return Boolean(item);
+      case "thinking":
+        if (item) item.content[1].thinking += change.text;
+        return Boolean(item);
       case "progress":
         if (item) item.progress = item.progress.concat(change.notes).slice(-KEPT_NOTES);
         return Boolean(item);
@@ -82,6 +86,9 @@ export class Conversation {
         return true;
       case "stop":
         if (this.turns.has(change.turnId)) this.turns.get(change.turnId).stopping = change.intent;
+        return true;
+      case "reason":
+        if (this.turns.has(change.turnId)) this.turns.get(change.turnId).reason = change.reason;
         return true;
       case "wait":
         this.waiting.set(change.input.id, change.input);
@@ -95,6 +102,11 @@ export class Conversation {
       case "settle":
         this.pending.delete(change.requestId);
         return true;
+      case "retry":
+        this.retries.set(change.retry.id, change.retry);
+        return true;
+      case "unretry":
+        return this.retries.delete(change.id);
       case "count":
         this.#count(change);
         return true;

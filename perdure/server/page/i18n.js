@@ -15,11 +15,24 @@ export const locale = () => LANGUAGES[language].tag;
 const numbers = new Intl.NumberFormat("en"); // both languages group digits alike
 export const formatNumber = (number) => numbers.format(number);
 
+export function formatBytes(size) {
+  if (size < 1000) return `${size} B`;
+  return size < 999_500 ? `${Math.round(size / 1e3)} kB` : `${(size / 1e6).toFixed(1)} MB`;
+}
+
+function formatTime(milliseconds) {
+  const time = new Date(milliseconds);
+  const dateStyle = time.toDateString() === new Date().toDateString() ? undefined : "medium";
+  return time.toLocaleString(locale(), { dateStyle, timeStyle: "medium" });
+}
+
+/** The value named `time` is in milliseconds since the epoch. */
 export function t(key, values = {}) {
   const phrase = LANGUAGES[language].strings[key] ?? key;
-  return phrase.replace(/\{(\w+)\}/g, (_, name) =>
-    typeof values[name] === "number" ? formatNumber(values[name]) : values[name],
-  );
+  return phrase.replace(/\{(\w+)\}/g, (_, name) => {
+    if (name === "time") return formatTime(values.time);
+    return typeof values[name] === "number" ? formatNumber(values[name]) : values[name];
+  });
 }
 
 /** Give an element words that follow the language. */

@@ -17,7 +17,7 @@ import { TurnBar } from "./views/turn-bar.js";
 
 const ANNOUNCED_CHARS = 600;
 /** These make up most frames, and need nothing redrawn but their own item and the totals. */
-const LOCAL_CHANGES = new Set(["text", "progress", "drop", "count"]);
+const LOCAL_CHANGES = new Set(["text", "thinking", "progress", "drop", "count"]);
 
 export class Screen {
   chat = null;
@@ -109,10 +109,12 @@ export class Screen {
     if (LOCAL_CHANGES.has(change.op)) return;
     this.#drawSoon("all");
     const { item, turn } = change;
-    if (item?.role === "assistant" && item.status === "completed") {
+    if (item?.role === "assistant" && item.status === "completed" && textOf(item)) {
       announce(excerpt(textOf(item), ANNOUNCED_CHARS));
     } else if (turn && turn.status !== "queued") {
       announce(t(`status.${turn.status}`));
+    } else if (change.op === "retry") {
+      announce(t("turn.retrying"));
     } else if (change.op === "ask") {
       const { kind } = [...this.chat.conversation.pending.values()].at(-1).data;
       announce(t(`request.${kind}`));

@@ -2,14 +2,17 @@
 import { $, focusComposer, submitOnEnter } from "../dom.js";
 import { say, translate, unsay } from "../i18n.js";
 import { randomId } from "../ids.js";
+import { Attachments } from "./attachments.js";
 
 const ROUTES = { submit: "/turns", steer: "/steer", inject: "/inject" };
 const OPEN = ["running", "suspended", "interrupted"];
+const NOTHING_ATTACHED = { blocks: [], digest: "" };
 
 export class Composer {
   #chat = null;
   #box = $("message");
   #modes = $("composer").elements.mode;
+  #attachments = new Attachments(() => this.show());
   #sending = Promise.resolve();
   #onSent;
 
@@ -18,7 +21,7 @@ export class Composer {
     this.#box.addEventListener("keydown", submitOnEnter);
     $("composer").addEventListener("input", () => {
       // Whoever clears the box and types the same words again means a new message.
-      if (!this.#box.value) this.#chat?.drafts.set("unacknowledged", null);
+      if (this.#empty) this.#chat?.drafts.set("unacknowledged", null);
       unsay($("refusal"));
       this.#save();
     });
@@ -35,6 +38,7 @@ export class Composer {
     const early = this.#chat ? "" : this.#box.value;
     this.#chat = chat;
     this.#sending = Promise.resolve();
+    this.#attachments.open(chat);
     this.#box.value = (draft?.text ?? "") + early;
     this.#modes.value = draft?.mode ?? "submit";
     if (chat.drafts.get("unacknowledged")) say($("refusal"), "unacknowledged");
@@ -46,10 +50,10 @@ export class Composer {
     const status = this.#chat?.conversation?.status;
     const running = status === "running";
     // A half-written steer keeps its mode: its meaning is not the page's to change.
-    if (!running && this.#modes.value === "steer" && !this.#box.value) this.#modes.value = "submit";
+    if (!running && this.#modes.value === "steer" && this.#empty) this.#modes.value = "submit";
     const mode = this.#modes.value;
     $("mode").querySelector("[value=steer]").disabled = !running && mode !== "steer";
-    $("send").ariaDisabled = !this.#box.value.trim();
+    $("send").ariaDisabled = !this.#box.value.trim() && !this.#attachments.count;
     this.#box.dataset.placeholder = `placeholder.${mode}`;
     translate(this.#box);
     const asked = this.#chat?.conversation?.pending.size > 0;
@@ -64,6 +68,10 @@ export class Composer {
     this.#inOrder((chat) => this.#send(chat, "unacknowledgedPreset", "submit", text));
   }
 
+  get #empty() {
+    return !this.#box.value && !this.#attachments.count;
+  }
+
   #inOrder(action) {
     const chat = this.#chat;
     if (chat) this.#sending = this.#sending.then(() => chat.closed || action(chat));
@@ -76,14 +84,16 @@ export class Composer {
   }
 
   async #sendDraft(chat) {
-    const typed = this.#box.value;
-    if (!typed.trim()) return;
-    if (!(await this.#send(chat, "unacknowledged", this.#modes.value, typed.trim()))) return;
+    const [typed, mode] = [this.#box.value, this.#modes.value];
+    const attached = await this.#attachments.take().catch(() => null);
+    if (!attached || !(typed.trim() || attached.blocks.length)) return;
+    if (!(await this.#send(chat, "unacknowledged", mode, typed.trim(), attached))) return;
+    attached.remove();
     // Meanwhile the reader may have typed on, left, or left and come back.
     if (chat.agent === this.#chat.agent && chat.id === this.#chat.id) {
       if (this.#box.value.startsWith(typed)) this.#box.setRangeText("", 0, typed.length);
       // A mode that lingered would quietly turn the next task into context.
-      if (!this.#box.value) this.#modes.value = "submit";
+      if (this.#empty) this.#modes.value = "submit";
       unsay($("refusal"));
       this.#save();
     } else {
@@ -94,11 +104,14 @@ export class Composer {
   }
 
   /** The request's id is stored first, so that sending again, after anything, cannot double it. */
-  async #send(chat, slot, mode, message) {
+  async #send(chat, slot, mode, text, { blocks, digest } = NOTHING_ATTACHED) {
     const earlier = chat.drafts.get(slot);
-    const repeated = earlier?.message === message && earlier.mode === mode;
+    // A refresh loses the images. Their text is still the same message, and must not come twice.
+    const sameImages = !digest || digest === earlier?.digest;
+    const repeated = earlier?.message === text && earlier.mode === mode && sameImages;
     const requestId = repeated ? earlier.requestId : randomId();
-    chat.drafts.set(slot, { requestId, mode, message });
+    chat.drafts.set(slot, repeated ? earlier : { requestId, mode, message: text, digest });
+    const message = blocks.length ? [...blocks, { type: "text", text }] : text;
     unsay($("refusal"));
     try {
       await chat.command(ROUTES[mode], { request_id: requestId, message });

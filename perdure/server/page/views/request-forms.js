@@ -1,8 +1,10 @@
-// The three things that a turn can need from a person. Each builder gives a form's contents and
+// The things that a turn can need from a person. Each builder gives a form's contents and
 // a `command(submitter)` that reads them, or throws what is wrong with them.
 import { h, submitOnEnter } from "../dom.js";
 import { say, t } from "../i18n.js";
+import { icon } from "../icons.js";
 import { parseJson, prettyJson } from "../json.js";
+import { answerFields } from "./answer-fields.js";
 import { LongText } from "./long-text.js";
 import { argumentsOf } from "./tool-card.js";
 
@@ -10,9 +12,10 @@ const field = (phrase, control) => h("label.field", {}, h("span", { phrase }), c
 const line = (name) => h("input", { name, type: "text", autocomplete: "off" });
 const prose = (name) => h("textarea", { name, rows: 1, required: true, onkeydown: submitOnEnter });
 const submit = (phrase) => h("button.button.primary", { type: "submit", phrase });
+const check = (box, phrase) => h("label.check", {}, box, h("span", { phrase }));
 const optional = (input) => input.value.trim() || undefined;
 
-function question({ requestId, call, reason }) {
+function external({ requestId, call, reason }) {
   const asked = typeof call.input?.question === "string" ? call.input.question : null;
   const answer = prose("answer");
   const text = asked ?? reason;
@@ -27,14 +30,51 @@ function question({ requestId, call, reason }) {
   };
 }
 
-function approval({ requestId, call }) {
+function question({ requestId, reason, answerSchema }) {
+  const asked = new LongText("p.text.asked", reason).element;
+  const answer = prose("answer");
+  const answerField = field("answer", answer);
+  const fields = answerFields(answerSchema);
+  const send = (output) => ["/answers", { request_id: requestId, output }];
+  if (!fields) {
+    const form = answerSchema && [
+      h("p.explanation", { phrase: "answer.schema" }),
+      new LongText("pre", prettyJson(answerSchema)).element,
+    ];
+    const row = h("div.inline", {}, answerField, submit("answer.submit"));
+    const contents = [asked, ...(form || []), row];
+    return { icon: "question", contents, command: () => send(answer.value) };
+  }
+  // The schema is only a wish, and the person may have something else to say.
+  const free = h("input", { type: "checkbox", name: "free" });
+  const group = h("fieldset", {}, ...fields.elements);
+  return {
+    icon: "question",
+    contents: [
+      asked,
+      group,
+      answerField,
+      h("div.actions", {}, check(free, "answer.free"), submit("answer.submit")),
+    ],
+    refresh() {
+      group.hidden = group.disabled = free.checked;
+      answerField.hidden = answer.disabled = !free.checked;
+    },
+    command: () => send(free.checked ? answer.value : fields.read()),
+  };
+}
+
+function approval({ requestId, call, reason: why, expiresAt }) {
   const original = prettyJson(call.input);
   const view = new LongText("pre", original).element;
   const editor = h("textarea.source", { name: "arguments", spellcheck: "false" }, original);
   const editing = field("arguments", editor);
   const reason = line("reason");
+  const always = h("input", { type: "checkbox", name: "always" });
   // Enter in a field would press the first button, and approving must be deliberate.
-  reason.addEventListener("keydown", (event) => event.key === "Enter" && event.preventDefault());
+  for (const input of [reason, always]) {
+    input.addEventListener("keydown", (event) => event.key === "Enter" && event.preventDefault());
+  }
   const showEditor = (shown) => {
     editing.hidden = !shown;
     view.hidden = edit.hidden = shown;
@@ -49,9 +89,12 @@ function approval({ requestId, call }) {
   return {
     icon: "shield",
     contents: [
+      why && new LongText("p.text.why", why).element,
       view,
       editing,
       field("reason", reason),
+      check(always, "alwaysAllow"),
+      expiresAt && expiry(expiresAt),
       h("div.actions", {}, edit, deny, submit("approve")),
     ],
     refresh: () => editor.value !== original && showEditor(true),
@@ -59,9 +102,16 @@ function approval({ requestId, call }) {
       const approved = submitter !== deny;
       const body = { request_id: requestId, approved, reason: optional(reason) };
       if (approved && editor.value !== original) body.arguments = parseObject(editor.value);
+      if (approved && always.checked) body.rules = [{ tool_name: call.name, behavior: "allow" }];
       return ["/approvals", body];
     },
   };
+}
+
+function expiry(time) {
+  const words = h("span");
+  say(words, "expires", { time });
+  return h("p.expiry", {}, icon("clock"), words);
 }
 
 function parseObject(text) {
@@ -105,7 +155,8 @@ function unknownOutcome({ call }) {
 }
 
 export const FORMS = {
-  external_execution: question,
+  external_execution: external,
+  question,
   confirmation: approval,
   unknown_outcome: unknownOutcome,
 };

@@ -32,6 +32,16 @@ function forgetSettledDrafts(drafts, frames) {
   if (open.length < saved.length) drafts.set("forms", open.length && Object.fromEntries(open));
 }
 
+function restore(form, saved) {
+  for (const control of form.querySelectorAll("[name]")) {
+    if (control.matches("[type=checkbox], [type=radio]")) {
+      control.checked = saved[control.name] === control.value;
+    } else if (control.name in saved) {
+      control.value = saved[control.name];
+    }
+  }
+}
+
 function requestForm(chat, { eventId, data }) {
   const { icon: mark, contents, command, refresh = () => {} } = FORMS[data.kind](data);
   const title = `request.${data.kind}`;
@@ -44,9 +54,8 @@ function requestForm(chat, { eventId, data }) {
     problem,
   );
 
-  for (const [name, value] of Object.entries(chat.drafts.get("forms")?.[eventId] ?? {})) {
-    if (form.elements[name]) form.elements[name].value = value;
-  }
+  const saved = chat.drafts.get("forms")?.[eventId];
+  if (saved) restore(form, saved);
   refresh();
   form.addEventListener("input", () => {
     refresh();

@@ -20,7 +20,7 @@ export class Scroller {
     observer.observe(content);
     // What the reader opens must not be scrolled away by its own growth.
     element.addEventListener("click", ({ target }) => {
-      if (!target.closest("summary, .long-text > button")) return;
+      if (!target.closest("summary, .long-text > button, .zoom")) return;
       this.following = false;
       requestAnimationFrame(() => this.#follow(this.#atEnd()));
     });

@@ -67,7 +67,7 @@ export class Sidebar {
     const text = this.#summaries.get(id)?.title || (first && textOf(first));
     if (text) return excerpt(text, TITLE_CHARS);
     if (!conversation) return this.#chat.connection.error ? id : "";
-    return conversation.earlier ? id : t("newConversation");
+    return conversation.earlier ? id : t(first ? "untitled" : "newConversation");
   }
 
   show() {
@@ -136,7 +136,7 @@ function updateRow(row, { id, title, status, updatedAt, current }) {
   const link = row.firstChild;
   link.dataset.status = status;
   link.ariaCurrent = current ? "page" : null;
-  setText(link.querySelector(".title"), title || id);
+  setText(link.querySelector(".title"), title || (updatedAt ? t("untitled") : id));
   say(link.querySelector(".state"), `status.${status}`);
   setText(link.querySelector(".age"), updatedAt ? age(updatedAt) : "");
 }

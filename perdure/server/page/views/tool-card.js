@@ -4,6 +4,7 @@ import { icon } from "../icons.js";
 import { prettyJson } from "../json.js";
 import { copyButton } from "./copy.js";
 import { LongText } from "./long-text.js";
+import { Gallery } from "./media.js";
 
 const PREVIEW_CHARS = 160;
 const SHOWN_NOTES = 100;
@@ -26,9 +27,11 @@ export const argumentsOf = (call) => call.content ?? prettyJson(call.input);
 const oneLine = (input) =>
   JSON.stringify(input, null, 1).replace(/,\n */g, ", ").replace(/\n */g, "");
 
+const outputOf = (item) => item.content.findLast((block) => block.type === "tool_result")?.output;
+
 function resultOf(item) {
-  const result = item.content.findLast((block) => block.type === "tool_result");
-  return result?.output.map((block) => block.text).join("");
+  const output = outputOf(item);
+  return output?.map((block) => block.text).join("");
 }
 
 /** Closed, it shows the arguments and the latest news in two lines. Only the reader opens it. */
@@ -40,12 +43,18 @@ export class ToolCard {
   #state = h("span.state");
   #news = h("span.news");
   #parts = null;
+  #gallery;
   #details = h(
     "details.card",
     { ontoggle: () => this.#showParts() },
     h("summary", {}, this.#mark, this.#name, this.#preview, this.#state, icon("right"), this.#news),
   );
   element = h("article.item.tool", {}, this.#details);
+
+  constructor(item, chat) {
+    this.#gallery = new Gallery(chat);
+    this.element.append(this.#gallery.element);
+  }
 
   show(item) {
     if (item.status !== this.#item?.status) {
@@ -58,6 +67,7 @@ export class ToolCard {
       setText(this.#preview, excerpt(call.content ?? oneLine(call.input), PREVIEW_CHARS));
     }
     this.#item = item;
+    this.#gallery.show(outputOf(item) ?? []);
     setText(this.#news, excerpt(resultOf(item) ?? item.progress.at(-1) ?? "", PREVIEW_CHARS));
     this.#showParts();
   }

@@ -13,6 +13,14 @@ import { ToolCard } from "./tool-card.js";
 const MOST_ITEMS = 300;
 const ITEMS_AFTER_TRIM = 200;
 const FINISHED = new Set(["completed", "cancelled", "failed"]);
+/** The other reasons say no more than the turn's status does. */
+const WORDED = new Set([
+  "HOOK_STOP",
+  "MAX_ITERATIONS",
+  "MAX_TOOL_CALLS",
+  "MAX_TOKENS",
+  "INVALID_OUTPUT",
+]);
 const VIEWS = { user: UserMessage, assistant: AssistantMessage, tool: ToolCard };
 
 export class Transcript {
@@ -67,7 +75,7 @@ export class Transcript {
 
   apply(change) {
     const { items } = this.#conversation;
-    if (change.op === "text" || change.op === "progress") {
+    if (["text", "thinking", "progress"].includes(change.op)) {
       this.#views.get(change.id).show(items.get(change.id), true);
     } else if (change.op === "item") {
       const row = this.#showItem(change.item);
@@ -80,12 +88,15 @@ export class Transcript {
       this.#views.delete(change.id);
     } else if (change.op === "turn" && change.turn.runId) {
       this.#showEnding(change.turn.turnId);
+    } else if (change.op === "reason" && WORDED.has(change.reason)) {
+      this.#endings.get(change.turnId)?.remove();
+      this.#showEnding(change.turnId);
     }
   }
 
   #showItem(item) {
     if (!this.#views.has(item.id)) {
-      this.#views.set(item.id, new (VIEWS[item.role] ?? UserMessage)(item));
+      this.#views.set(item.id, new (VIEWS[item.role] ?? UserMessage)(item, this.#chat));
     }
     const view = this.#views.get(item.id);
     Object.assign(view.element.dataset, { id: item.id, status: item.status });
@@ -111,17 +122,19 @@ export class Transcript {
     }
   }
 
-  #ending({ turnId, status, error }) {
+  #ending({ turnId, status, reason, error }) {
     const replies = () =>
       Array.from(this.#rowsOf(turnId), (row) => this.#conversation.items.get(row.dataset.id))
         .filter((item) => item.role === "assistant" && item.status === "completed")
         .map(textOf)
+        .filter(Boolean)
         .reverse()
         .join("\n\n");
     const fork = { label: "forkHere", onclick: () => this.#fork(turnId) };
     return h(
       "footer.ending",
       { "data-status": status },
+      WORDED.has(reason) && h("p.reason", { phrase: `ended.${reason}` }),
       error && h("div.error", {}, icon("alert"), new LongText("p.text", error).element),
       status === "completed"
         ? copyButton("copyReply", replies)

@@ -1,14 +1,16 @@
 // What the latest turn is doing, what can be done about it, and what waits behind it.
-import { $, excerpt, focusComposer, h, keyedList, oneAtATime } from "../dom.js";
+import { $, excerpt, focusComposer, h, keyedList, oneAtATime, setText } from "../dom.js";
 import { say } from "../i18n.js";
 import { icon } from "../icons.js";
 import { attempt } from "./notices.js";
 
 const QUEUED_CHARS = 200;
+const REASON_CHARS = 300;
 const SHOWN_STATES = ["running", "suspended", "interrupted", "failed"];
 
 export class TurnBar {
   #chat = null;
+  #tick;
   #showWaiting = keyedList(
     $("waiting"),
     (input) => input.id,
@@ -35,6 +37,7 @@ export class TurnBar {
     $("turn").hidden = !SHOWN_STATES.includes(status);
     $("turn").dataset.status = status;
     if (!$("turn").hidden) say($("turn-state"), `turn.${stopping || status}`);
+    this.#showRetry(status === "running" && !stopping ? chat.conversation.retries : null);
     $("pause").hidden = status !== "running";
     $("pause").ariaDisabled = Boolean(stopping);
     $("resume").hidden = !["interrupted", "failed"].includes(status) || pending.size > 0;
@@ -58,6 +61,19 @@ export class TurnBar {
     }
   }
 
+  /** A backoff can last minutes, in which the turn would look hung. */
+  #showRetry(retries) {
+    clearTimeout(this.#tick);
+    const [next] = [...(retries?.values() ?? [])].sort((a, b) => a.retryAt - b.retryAt);
+    $("retry-reason").hidden = !next;
+    if (!next) return;
+    setText($("retry-reason"), excerpt(next.reason, REASON_CHARS));
+    const wait = next.retryAt - Date.now();
+    const seconds = Math.ceil(wait / 1000);
+    say($("turn-state"), wait > 0 ? "turn.retry" : "turn.retrying", { seconds });
+    if (wait > 0) this.#tick = setTimeout(() => this.#showRetry(retries), wait % 1000 || 1000);
+  }
+
   #send(path, body) {
     const chat = this.#chat;
     return attempt(chat, () => chat.command(path, body));
@@ -69,7 +85,7 @@ export class TurnBar {
       "li.waiting",
       { "data-kind": kind },
       h("span.tag", { phrase: `input.${kind}` }),
-      h("span.text", {}, excerpt(text, QUEUED_CHARS)),
+      h("span.text", { phrase: !text && "noText" }, excerpt(text, QUEUED_CHARS)),
       kind === "submit" &&
         h("button.icon-button.small", { label: "unqueue", onclick }, icon("close")),
     );
