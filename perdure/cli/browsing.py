@@ -17,15 +17,19 @@ from perdure.checks import checked_id
 from perdure.cli.layout import Layout, counted, spaced
 from perdure.cli.screen import Screen
 from perdure.cli.text import crop, one_line
+from perdure.cli.wording import byte_size
+from perdure.events import Event
 from perdure.eventstore.events import Data
 from perdure.eventstore.opening import open_store
 from perdure.eventstore.store import EventStore, LogInfo, SessionKey
+from perdure.projections.events import MediaStored
 from perdure.projections.snapshot import Snapshot
 from perdure.projections.turns import read_outcome
 from perdure.reading import SessionInfo
 
 LEAST_LAST_COLUMN = 8
 
+_NEEDS = {"unknown_outcome": "reconciling", "confirmation": "approval"}
 _PAST_EVERY_ID = chr(sys.maxunicode) * (limits.ID_CHARS + 1)
 
 
@@ -82,7 +86,8 @@ async def events(
         log = await _find(store, agent, id)
         start = reading.position(log.key, log, after)
         end = min(start + limit, log.head)
-        page = [event async for event in reading.stored_events(store, log.id, start, end)]
+        stored = reading.stored_events(store, log.id, start, end)
+        page = [event if as_json else _without_data(event) async for event in stored]
     if as_json:
         _print_json(page)
     elif page:
@@ -112,6 +117,13 @@ async def _opened(location: str) -> AsyncIterator[EventStore]:
         yield store
     finally:
         await store.close()
+
+
+def _without_data(event: Event) -> Event:
+    if event.type != MediaStored.type:
+        return event
+    size = len(event.payload["data"].rstrip("=")) * 3 // 4
+    return event.model_copy(update={"payload": event.payload | {"data": f"({byte_size(size)})"}})
 
 
 def _parsed_position(after: str) -> SessionInfo:
@@ -167,9 +179,10 @@ def _conversation(
         facts.append(counted(tokens, "token"))
     lines = layout.note(" · ".join(facts)) + layout.page(snapshot.items, snapshot.turns, errors)
     for pending in snapshot.pending:
-        need = "reconciling" if pending.kind == "unknown_outcome" else "an answer"
+        need = _NEEDS.get(pending.kind, "an answer")
         text = f"{pending.call.name} waits for {need} (request {pending.request_id})."
         lines += spaced(layout.block(text, "yellow") + layout.note(pending.reason))
+        lines += layout.terms(pending)
     if queued := sum(turn.status == "queued" for turn in snapshot.turns):
         lines += spaced(layout.note(f"Queued: {counted(queued, 'message')}."))
     return lines

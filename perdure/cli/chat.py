@@ -11,10 +11,10 @@ from contextlib import aclosing
 from typing import Any
 
 from perdure.actors.errors import InputError, StateError
-from perdure.approvals import Deny
 from perdure.cli.activity import drawing, running
 from perdure.cli.keyboard import Keyboard
-from perdure.cli.layout import PROMPT, counted, spaced
+from perdure.cli.layout import counted, spaced
+from perdure.cli.requests import CHOICES, HINTS, VERDICTS, Requests
 from perdure.cli.transcript import Transcript
 from perdure.eventstore.errors import PerdureError
 from perdure.projections import events as ev
@@ -24,19 +24,9 @@ from perdure.session import AsyncSession
 HISTORY_ITEMS = 50
 DOUBLE_PRESS_SECONDS = 2  # a second Ctrl-C this soon is impatience, not a wish to leave
 STRAY_POLL_SECONDS = 0.2
-RECONCILE_REASON = "Decided in perdure chat."
 
 _TURN_STOPS = {each.type for each in ev.PAYLOADS if issubclass(each, ev.TurnStopped)}
 
-_CHOICES = (
-    ("/result TEXT", "it did run, and this was its result"),
-    ("/failed TEXT", "it failed, and the model is told this"),
-    ("/rerun", "run it again"),
-)
-_VERDICTS = (
-    ("/approve", "let it run"),
-    ("/deny REASON", "do not run it; the model is told the reason, if you give one"),
-)
 _HELP = (
     ("/resume", "continue an interrupted or failed turn"),
     ("/cancel", "end the open turn for good"),
@@ -57,7 +47,7 @@ class Chat:
         self._session = session
         self._transcript = transcript
         self._keyboard = keyboard
-        self._external_tools = external_tools
+        self._requests = Requests(session, transcript, keyboard, external_tools)
         self._at_prompt = False
         self._stop_wanted = asyncio.Event()
         self._stop_wanted_at = 0.0
@@ -76,7 +66,10 @@ class Chat:
                 break
             if line.strip():
                 await self._submit(line, state)
-            state = await self._follow()
+            asked, state = state.pending[:1], await self._follow()
+            if asked != state.pending[:1] and asked and asked[0].kind != "unknown_outcome":
+                # It expired or was settled elsewhere. A reply to it must not go to the next one.
+                self._keyboard.offer("")
         if not self._keyboard.is_person and (errors := list(self._transcript.failures.values())):
             raise PerdureError(f"{counted(len(errors), 'turn')} failed: {errors[-1]}")
         return None
@@ -104,7 +97,8 @@ class Chat:
         current = {item.turn_id for item in page.items if item.seq >= start}
         turns = [turn for turn in page.turns if turn.turn_id not in current]
         transcript.add(transcript.layout.page(past, turns, {}))
-        self._keyboard.remember(item.text for item in page.items if item.role == "user")
+        said = [item for item in page.items if item.role == "user" and item.input_kind != "hint"]
+        self._keyboard.remember(item.text for item in said if item.text)
 
         transcript.seq, transcript.first_seq = start - 1, page.earlier or 0
         transcript.holding = True
@@ -154,7 +148,8 @@ class Chat:
 
     def _label(self) -> str:
         if not self._stop_wanted.is_set():
-            return "Ctrl-C interrupts"
+            seconds = self._transcript.seconds_to_retry
+            return (f"Trying again in {seconds:,} s. " if seconds else "") + "Ctrl-C interrupts"
         return "Stopping. Ctrl-C now leaves the chat" if self._slow_to_stop() else "Stopping"
 
     def _announce(self, state: Snapshot) -> None:
@@ -168,12 +163,7 @@ class Chat:
             return
         self._announced = situation
         if pending:
-            self._keyboard.forget_typeahead()
-            transcript.ask(pending, self._question(pending))
-            if pending.kind == "unknown_outcome":
-                self._list("Only you can find out what happened. Say which it is:", _CHOICES)
-            elif pending.kind == "confirmation":
-                self._list("Decide:", _VERDICTS)
+            self._requests.put(pending, len(state.pending) - 1)
         elif state.status == "interrupted":
             self._note("Interrupted. /resume continues the turn; /cancel or a new message ends it.")
         elif state.status == "failed":
@@ -182,21 +172,8 @@ class Chat:
             self._note(f"Queued behind this turn: {counted(queued, 'message')}.")
         transcript.draw()
 
-    def _question(self, pending: ev.Pending) -> str:
-        question = pending.call.input.get("question")
-        if pending.kind != "external_execution" or pending.call.name not in self._external_tools:
-            return pending.reason
-        if isinstance(question, str) and question.strip():
-            return question
-        return "What is the result of this call?"
-
     def _note(self, text: str) -> None:
         self._transcript.add(spaced(self._transcript.layout.note(text)))
-
-    def _list(self, title: str, entries: Collection[tuple[str, str]]) -> None:
-        self._note(title)
-        for name, meaning in entries:
-            self._transcript.add(self._transcript.layout.block(meaning, "", f"  {name:14}", "cyan"))
 
     # Input
 
@@ -241,28 +218,24 @@ class Chat:
         pending = state.pending[0] if state.pending else None
         match line.split(maxsplit=1):
             case ["/help"]:
-                self._echo(line)
-                self._list("Any text but these commands goes to the agent.", _HELP)
-                self._list("For a tool call that needs approval:", _VERDICTS)
-                self._list("For a tool call whose outcome is unknown:", _CHOICES)
+                self._transcript.echo(line)
+                self._transcript.menu("Any text but these commands goes to the agent.", _HELP)
+                self._transcript.menu("For a tool call that needs approval:", VERDICTS)
+                self._transcript.menu("For a tool call whose outcome is unknown:", CHOICES)
             case ["/resume"]:
-                self._echo(line)
+                self._transcript.echo(line)
                 if pending:
                     raise StateError(f"The turn cannot go on yet. {_hint(state)}.")
                 await session.resume()
             case ["/cancel"]:
-                self._echo(line)
+                self._transcript.echo(line)
                 if not await session.cancel():
                     raise StateError("No turn is open, so there is nothing to cancel.")
-            case _ if pending and pending.kind == "unknown_outcome":
-                await self._reconcile(line, pending)
-            case _ if pending and pending.kind == "confirmation":
-                await self._judge(line, pending)
             case _ if pending:
-                await session.respond(pending.request_id, line)
+                await self._requests.settle(line, pending)
             case ["/result" | "/failed", *_] | ["/rerun"]:
                 raise StateError("No tool call has an unknown outcome, so there is none to settle.")
-            case ["/approve"] | ["/deny", *_]:
+            case ["/approve" | "/deny", *_] | ["/always" | "/edit"]:
                 raise StateError("No tool call waits for approval.")
             case _:
                 # First the message, so that the turn is not ended for one that is refused.
@@ -270,48 +243,9 @@ class Chat:
                 if state.status == "interrupted":
                     await session.cancel()
 
-    async def _judge(self, line: str, pending: ev.Pending) -> None:
-        match line.strip().split(maxsplit=1):
-            case ["/approve"]:
-                self._echo(line)
-                await self._session.respond(pending.request_id, True)
-            case ["/deny", *reason]:
-                self._echo(line)
-                await self._session.respond(pending.request_id, Deny("".join(reason) or None))
-            case _:
-                raise StateError(
-                    f"That was not sent: {pending.call.name} waits for approval. "
-                    "Type /approve or /deny REASON, or /cancel the turn."
-                )
-
-    async def _reconcile(self, line: str, pending: ev.Pending) -> None:
-        settle, id = self._session.reconcile, pending.request_id
-        match line.strip().split(maxsplit=1):
-            case ["/result", result]:
-                self._echo(line)
-                await settle(id, result=result, reason=RECONCILE_REASON)
-            case ["/failed", *error]:
-                self._echo(line)
-                await settle(id, error="".join(error) or "It failed.", reason=RECONCILE_REASON)
-            case ["/rerun"]:
-                self._echo(line)
-                await settle(id, rerun=True, reason=RECONCILE_REASON)
-            case _:
-                raise StateError(
-                    f"That was not sent: the outcome of {pending.call.name} is unknown. "
-                    "Settle it with /result TEXT, /failed TEXT or /rerun, or /cancel the turn."
-                )
-
-    def _echo(self, command: str) -> None:
-        self._transcript.add(spaced(self._transcript.layout.block(command, "cyan", PROMPT, "cyan")))
-
 
 def _hint(state: Snapshot) -> str:
-    if state.pending and state.pending[0].kind == "unknown_outcome":
-        return "Type /result, /failed or /rerun"
-    if state.pending and state.pending[0].kind == "confirmation":
-        return "Type /approve or /deny"
-    return "Type your answer, or /cancel" if state.pending else "Type a message, or /help"
+    return HINTS[state.pending[0].kind] if state.pending else "Type a message, or /help"
 
 
 def _head(snapshot: Snapshot) -> int:

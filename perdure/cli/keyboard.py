@@ -29,6 +29,8 @@ _LOCAL_MODES = 3  # their place among a terminal's attributes
 class Keyboard:
     """Plain lines from stdin."""
 
+    is_editor = False
+
     def __init__(self) -> None:
         self.is_person = os.isatty(_STDIN)
         self._unread = bytearray()
@@ -44,6 +46,9 @@ class Keyboard:
 
     def remember(self, messages: Iterable[str]) -> None:
         """Offer earlier messages for recall."""
+
+    def offer(self, draft: str) -> None:
+        """Start the next line with this text, in place of what was typed so far."""
 
     def forget_typeahead(self) -> None:
         """What a person typed before seeing a question is not their answer to it."""
@@ -65,6 +70,8 @@ class Keyboard:
 
 class Editor(Keyboard):
     """A prompt with editing and recall. It erases itself: the transcript shows what was stored."""
+
+    is_editor = True
 
     def __init__(self, screen: Screen) -> None:
         super().__init__()
@@ -99,6 +106,9 @@ class Editor(Keyboard):
     def remember(self, messages: Iterable[str]) -> None:
         for message in messages:
             self._session.history.append_string(clean(message))
+
+    def offer(self, draft: str) -> None:
+        self._draft = Document(draft)
 
     def forget_typeahead(self) -> None:
         super().forget_typeahead()

@@ -3,9 +3,11 @@
 from collections.abc import Iterable, Mapping
 from itertools import groupby, islice
 
+from rich.cells import cell_len
 from rich.text import Text
 
-from perdure.cli.text import displayable, one_line, wrap
+from perdure.cli.text import crop, displayable, one_line, wrap
+from perdure.cli.wording import answer_form, expiry, placeholder
 from perdure.projections.events import Pending
 from perdure.projections.items import Item
 from perdure.projections.turns import TurnState
@@ -14,6 +16,7 @@ PROMPT = "❯ "  # noqa: RUF001
 BRIEF_ARGUMENT_ROWS = 3
 BRIEF_NOTES = 4
 BRIEF_RESULT_ROWS = 8
+BRIEF_THINKING_ROWS = 2
 
 # The mark, the colour, and the words for as long as there is no result.
 _STATUSES = {
@@ -27,6 +30,11 @@ _STATUSES = {
     "success": ("✓", "green", ""),
     "error": ("✗", "red", ""),
     "denied": ("✗", "yellow", ""),
+}
+_REASONS = {
+    "HOOK_STOP": "A hook ended the turn.",
+    "MAX_ITERATIONS": "The turn reached its limit of steps.",
+    "MAX_TOOL_CALLS": "The turn reached its limit of tool calls.",
 }
 
 
@@ -49,14 +57,30 @@ class Layout:
         return lines
 
     def message(self, item: Item) -> list[Text]:
+        if item.input_kind == "hint":
+            text = f"Hint from the agent's code: {item.text}"
+            return self.block(text, "dim", "↺ ", "dim", BRIEF_RESULT_ROWS)
         if item.role == "user":
-            return self.block(item.text, "bold", PROMPT, "bold cyan")
-        return self.block(item.text) + self.after_reply(item)
+            lines = self.block(item.text, "bold", PROMPT, "bold cyan")
+            return lines + self._media(item, PROMPT, "bold cyan", below=bool(lines))
+        return self.thinking(item) + self.block(item.text) + self.after_reply(item)
+
+    def thinking(self, item: Item) -> list[Text]:
+        return self.block(item.thinking, "dim italic", "∴ ", "dim", BRIEF_THINKING_ROWS)
+
+    def latest_thinking(self, item: Item) -> list[Text]:
+        """One row that keeps moving, however long the model thinks."""
+        room = max((self.width or 80) - 2, 2)
+        tail = one_line(item.thinking[-room:]).strip()
+        while cell_len(tail) > room:
+            tail = tail[1:]
+        return self.block(tail, "dim italic", "∴ ", "dim")
 
     def after_reply(self, item: Item) -> list[Text]:
         if item.status == "interrupted":
             return self.note("(cut off)")
-        return self.note("(no reply)") if item.status == "completed" and not item.text else []
+        silent = item.status == "completed" and not (item.text or item.thinking)
+        return self.note("(no reply)") if silent else []
 
     def card(self, item: Item) -> list[Text]:
         return self.call(item) + self.progress(item) + self.outcome(item)
@@ -78,20 +102,31 @@ class Layout:
 
     def outcome(self, item: Item) -> list[Text]:
         mark, colour, words = _STATUSES[item.status]
+        if item.status == "requested" and item.progress:
+            words = "waiting to try again"
         if not item.tool_results:
             return self.block(words, "dim", f"  {mark} ", colour)
         style = "" if item.status == "success" else colour
-        text = item.text if item.text.strip() else "(empty)"
-        return self.block(text, style, f"  {mark} ", colour, BRIEF_RESULT_ROWS)
+        text = item.text if item.text.strip() or item.media else "(empty)"
+        lines = self.block(text, style, f"  {mark} ", colour, BRIEF_RESULT_ROWS)
+        return lines + self._media(item, f"  {mark} ", colour, below=bool(lines))
 
     def request(self, pending: Pending, text: str) -> list[Text]:
         mark = "!" if pending.kind == "unknown_outcome" else "?"
-        return self.block(text, "bold", f"  {mark} ", "bold yellow")
+        return self.block(text, "bold", f"  {mark} ", "bold yellow") + self.terms(pending, "    ")
 
-    def ending(self, status: str | None, error: str | None) -> list[Text]:
+    def terms(self, pending: Pending, indent: str = "") -> list[Text]:
+        """By when, and in what form, a request wants its answer."""
+        texts = [expiry(pending.expires_at)] if pending.expires_at else []
+        texts += answer_form(pending.answer_schema) if pending.answer_schema else []
+        return [line for text in texts for line in self.block(text, "dim", indent)]
+
+    def ending(self, status: str | None, error: str | None, reason: str = "") -> list[Text]:
         if status == "failed":
             return self.problem(f"The turn failed: {error}" if error else "The turn failed.")
-        return self.note("The turn was cancelled.") if status == "cancelled" else []
+        if status == "cancelled":
+            return self.note("The turn was cancelled.")
+        return self.note(_REASONS.get(reason, ""))
 
     def problem(self, text: str) -> list[Text]:
         return self.block(text, "red", "✗ ", "red")
@@ -121,6 +156,16 @@ class Layout:
             Text.assemble((" " * len(mark) if index else mark, mark_style), part)
             for index, part in enumerate(parts)
         ]
+
+    def _media(self, item: Item, mark: str, mark_style: str, *, below: bool) -> list[Text]:
+        lines: list[Text] = []
+        for block in item.media:
+            text = one_line(placeholder(block))
+            if self._brief and self.width:
+                text = crop(text, max(self.width - len(mark), 2))
+            start = " " * len(mark) if below or lines else mark
+            lines += self.block(text, "dim", start, mark_style)
+        return lines
 
 
 def spaced(lines: list[Text]) -> list[Text]:

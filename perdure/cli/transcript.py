@@ -3,13 +3,15 @@
 What an item is comes from the `Items` fold. This only tracks how much of it is on the screen.
 """
 
+import math
+import time
 from collections import deque
 from collections.abc import Iterable
 
 from pydantic_core import to_json
 from rich.text import Text
 
-from perdure.cli.layout import Layout, spaced
+from perdure.cli.layout import PROMPT, Layout, spaced
 from perdure.cli.screen import Screen
 from perdure.cli.text import displayable, wrap
 from perdure.events import Event
@@ -35,28 +37,52 @@ class Transcript:
         self._screen = screen
         self._lines: list[Text] = []
         self._items = Items()  # of the current step only, so that a frame's cost stays flat
-        self._written: dict[str, int] = {}  # characters of each reply
+        self._written: dict[str, str] = {}  # the start of each reply, which cannot be erased
         self._closed: dict[str, Item] = {}  # as each item was when it was last written
         self._open_card: str | None = None  # the last thing written is this card's question
         self._ending: ev.TurnStopped | None = None
+        self._retry_at: dict[str | None, int] = {}  # by tool call, and under None for the model
 
     @property
     def layout(self) -> Layout:
         return Layout(self._screen.width, brief=self._screen.is_terminal)
+
+    @property
+    def seconds_to_retry(self) -> int:
+        """Until the next backoff is over. 0 if nothing waits for one."""
+        waits = [at / 1000 - time.time() for at in self._retry_at.values()]
+        return math.ceil(min((wait for wait in waits if wait > 0), default=0))
 
     def add(self, lines: Iterable[Text]) -> None:
         if lines := list(lines):
             self._lines += lines
             self._open_card = None
 
+    def echo(self, command: str) -> None:
+        self.add(spaced(self.layout.block(command, "cyan", PROMPT, "cyan")))
+
+    def menu(self, title: str, entries: Iterable[tuple[str, str]]) -> None:
+        self.add(spaced(self.layout.note(title)))
+        for name, meaning in entries:
+            self.add(self.layout.block(meaning, "", f"  {name:14}", "cyan"))
+
     def apply(self, event: Event) -> None:
+        self.seq = event.seq
+        if event.type == ev.MediaStored.type:
+            return  # megabytes, of which nothing is shown
         entry = _entry(event)
         match entry.payload:
             case _ if event.type in STEP_STARTS or event.type == ev.TurnStarted.type:
                 self._advance(stopped=True)
                 self._items, self._written, self._closed = Items(), {}, {}
-            case ev.ModelRetried(reason=reason) if self._written:
-                self.add(self.layout.note(f"(cut off) {reason} The reply starts again."))
+            case ev.ModelRetried() as retry if event.seq >= self.first_seq:
+                self._note_retry(retry)
+            case ev.ToolRetried(tool_call_id=id, retry_at=at):
+                self._retry_at[id] = at
+            case ev.ToolFinished(tool_call_id=id):
+                self._retry_at.pop(id, None)
+            case ev.RunEnded():
+                self._retry_at.pop(None, None)
             case ev.TurnResumed():
                 self._ending = None
                 self.failures.pop(event.turn_id, None)
@@ -64,15 +90,18 @@ class Transcript:
                 self._ending = ending
                 if ending.status == "failed":
                     self.failures[event.turn_id] = ending.error or ""
-        self._items.apply(entry)
-        self.seq = event.seq
+        for id in self._items.apply(entry):
+            if id not in self._items and self._written.pop(id, None) is not None:
+                self.add(self.layout.note("(withdrawn) The text above is no part of the reply."))
 
     def ask(self, pending: ev.Pending, text: str) -> None:
         """Write a waiting call's card, with a question where its result will follow."""
         layout = self.layout
         for item in self._items.all():
             if item.kind == "tool" and item.tool_calls[0].id == pending.call_id:
-                card = layout.call(item) + layout.progress(item) + layout.request(pending, text)
+                # Nobody should approve arguments that were cut off.
+                call = (Layout(layout.width) if pending.kind == "confirmation" else layout).call
+                card = call(item) + layout.progress(item) + layout.request(pending, text)
                 self.add(spaced(card))
                 self._open_card = item.id
 
@@ -83,6 +112,17 @@ class Transcript:
         live = self._advance(stopped=False)
         lines, self._lines = self._lines, []
         self._screen.draw(lines, [*live, Text(), footer] if footer else [])
+
+    def _note_retry(self, retry: ev.ModelRetried) -> None:
+        cut_off, self._written = bool(self._written), {}
+        if retry.retry_at is None:
+            text = f"{retry.reason} The reply starts again." if cut_off else ""
+        else:
+            self._retry_at[None] = retry.retry_at
+            sequel = "A fallback model takes over." if retry.fallback else "It will be tried again."
+            text = f"The model failed: {retry.reason.rstrip('.')}. {sequel}"
+        note = self.layout.note
+        self.add(note(f"(cut off) {text}") if cut_off else spaced(note(text)))
 
     def _advance(self, *, stopped: bool) -> list[Text]:
         """Add the lines that have become final, and return those that may still change."""
@@ -104,28 +144,36 @@ class Transcript:
             elif not (self.holding and item.status == "generating_arguments"):
                 cards += spaced(layout.card(item))
         if ending:
-            self.add(spaced(layout.ending(ending.status, ending.error)))
+            self.add(spaced(layout.ending(ending.status, ending.error, ending.reason)))
         return live + cards + waiting
 
     def _advance_message(self, layout: Layout, item: Item) -> list[Text]:
         generating = item.status == "generating"
         if generating and self.holding:
             return []
-        if not generating and item.id not in self._written:
-            self.add(spaced(layout.message(item)))
-            self._closed[item.id] = item
-            return []
-        written = self._written.get(item.id, 0)
-        rows = list(wrap(displayable(item.text, layout.width)[written:], layout.width))
-        lines = [Text(row.text) for row in rows]
+        text, written = displayable(item.text, layout.width), self._written.get(item.id, "")
         if not generating:
-            self.add(lines + layout.after_reply(item))
+            if not written:
+                self.add(spaced(layout.message(item)))
+            elif text.startswith(written):
+                rest = [Text(row.text) for row in wrap(text[len(written) :], layout.width)]
+                self.add(rest + layout.after_reply(item))
+            else:
+                self.add(layout.note("(withdrawn) The text above was replaced with:"))
+                self.add(spaced(layout.block(item.text) or layout.note("(no reply)")))
+            self._written.pop(item.id, None)
             self._closed[item.id] = item
             return []
+        if not text:
+            return spaced(layout.latest_thinking(item))
+        rows = list(wrap(text[len(written) :], layout.width))
+        lines = [Text(row.text) for row in rows]
+        if not written:
+            lines = spaced(layout.thinking(item) + lines)
         if len(rows) == 1:
-            return lines if written else spaced(lines)
-        self.add(lines[:-1] if written else spaced(lines[:-1]))
-        self._written[item.id] = written + rows[-1].start
+            return lines
+        self.add(lines[:-1])
+        self._written[item.id] = text[: len(written) + rows[-1].start]
         return lines[-1:]
 
     def _close_card(self, layout: Layout, item: Item) -> None:

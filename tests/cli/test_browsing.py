@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shlex
 import subprocess
 from importlib.metadata import version
@@ -79,7 +80,7 @@ def test_sessions_come_in_pages_and_by_agent(folder):
 
 def test_show_prints_messages_cards_and_what_is_open(folder):
     text = output(folder, "show", "alice")
-    assert text.startswith("agent demo · session alice · completed\n")
+    assert re.match(r"agent demo · session alice · completed · [\d,]+ tokens\n", text)
     assert '● demo_verify {"topic":"recovery"}\n  │ Checking recovery (1/4)\n' in text
     text = output(folder, "show", "shared", "--agent", "demo")
     assert "ask_user waits for an answer" in text
