@@ -6,7 +6,9 @@ from pydantic_core import from_json, to_json
 
 from perdure.actors import limits
 
-RULE = f"one JSON object, nested at most {limits.ARGUMENT_DEPTH} deep"
+
+def the_rule() -> str:
+    return f"one JSON object, nested at most {limits.in_force().json_depth} deep"
 
 
 def parse_arguments(raw: str) -> dict[str, Any] | None:
@@ -21,8 +23,12 @@ def parse_arguments(raw: str) -> dict[str, Any] | None:
     return dict(from_json(to_json(arguments, inf_nan_mode="null")))
 
 
-def is_within(value: object, depth: int = limits.ARGUMENT_DEPTH) -> bool:
+def is_within(value: object) -> bool:
+    return _fits(value, limits.in_force().json_depth)
+
+
+def _fits(value: object, depth: int) -> bool:
     if not isinstance(value, dict | list):
         return True
     children = value.values() if isinstance(value, dict) else value
-    return depth > 0 and all(is_within(child, depth - 1) for child in children)
+    return depth > 0 and all(_fits(child, depth - 1) for child in children)

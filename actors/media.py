@@ -20,7 +20,7 @@ Source = UrlSource | Base64Source | StoredSource
 def detach(blocks: Iterable[B]) -> tuple[tuple[B, ...], tuple[MediaStored, ...]]:
     """The blocks as they are stored, and the data that they then refer to."""
     found: dict[str, MediaStored] = {}
-    size = 0
+    size, most = 0, limits.in_force().attachment_bytes
 
     def stored(source: Source) -> Source:
         nonlocal size
@@ -32,10 +32,10 @@ def detach(blocks: Iterable[B]) -> tuple[tuple[B, ...], tuple[MediaStored, ...]]
             data = source.model_copy(update={"data": "".join(source.data.split())}).decoded()
         except ValueError:
             raise InputError("The data of an image, audio or video block is not base64.") from None
-        if (size := size + len(data)) > limits.MEDIA_BYTES or not data:
+        if (size := size + len(data)) > most or not data:
             raise InputError(
-                f"Attachments must not be empty, and together at most {limits.MEDIA_BYTES >> 20} "
-                "MiB. Give a larger one by its URL."
+                f"Attachments must not be empty, and together at most {most:,} bytes "
+                "(attachment_bytes). Give a larger one by its URL."
             )
         id = hashlib.sha256(data).hexdigest()
         found[id] = MediaStored(id=id, data=b64encode(data).decode())

@@ -13,8 +13,8 @@ from perdure.actors.agent.agent import Agent
 from perdure.actors.agent.parcel import pack, refuse_while_loading
 from perdure.actors.driver import Driver
 from perdure.actors.errors import ConfigurationError, InputError, closed_error
-from perdure.actors.membership import Terms, take_part
 from perdure.actors.limits import Limits
+from perdure.actors.membership import Terms, take_part
 from perdure.actors.settings import ONE_OFF, Placement, Settings
 from perdure.actors.text import storable
 from perdure.checks import Input, checked_id, checked_session_id
@@ -153,6 +153,11 @@ class AsyncRuntime:
         if self._started is None:
             raise closed_error()
         return self._started
+
+    @property
+    def _limits(self) -> Limits:
+        """Those in force, which are another's if this one has joined it."""
+        return self._started.limits if self._started else self._terms.settings.limits
 
     def _session(self, key: SessionKey, user: str | None) -> AsyncSession:
         output = next((each.output for each in self._agents if each.name == key.agent), None)

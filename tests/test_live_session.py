@@ -12,8 +12,8 @@ from perdure.actors.effects import (
     Workers,
 )
 from perdure.actors.errors import MovedError
-from perdure.actors.session.commands import Cancel, Request
 from perdure.actors.limits import Limits
+from perdure.actors.session.commands import Cancel, Request
 from perdure.actors.session.live import LiveSession
 from perdure.eventstore.opening import open_store
 from perdure.eventstore.store import Fence, SessionKey

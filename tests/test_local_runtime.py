@@ -112,7 +112,9 @@ def test_a_store_has_one_runtime_and_the_next_continues_from_it(tmp_path):
                 rival([agent], store=store)
 
     with LocalRuntime([agent], store=store) as runtime:
-        assert runtime.session(agent, "chat").respond(request.request_id, True).wait().text == "Paid"
+        assert (
+            runtime.session(agent, "chat").respond(request.request_id, True).wait().text == "Paid"
+        )
 
 
 async def test_it_leaves_no_task_behind():

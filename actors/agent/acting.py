@@ -139,7 +139,7 @@ class Act:
 
 
 def result(state: ResultState, text: object) -> Returned:
-    return Returned(state, excerpt(as_text(text), limits.TOOL_RESULT_CHARS))
+    return Returned(state, excerpt(as_text(text), limits.in_force().tool_result_chars))
 
 
 async def _wait(work: asyncio.Future[Ran], deadline: Callable[[], float | None]) -> bool:

@@ -14,7 +14,7 @@ from perdure.actors.agent.definition import Definition, Tools
 from perdure.actors.agent.hooks import HookError, PreActing
 from perdure.actors.agent.preparing import Stopped
 from perdure.actors.agent.tools import Tool
-from perdure.actors.arguments import RULE, parse_arguments
+from perdure.actors.arguments import parse_arguments, the_rule
 from perdure.actors.effects import Requested, Ruling
 from perdure.actors.text import as_text, describe_error, excerpt, problems
 from perdure.projections.events import HookDecided
@@ -51,7 +51,7 @@ def unfit(call: ToolUse, tools: Tools) -> str | None:
         known = ", ".join(tools) or "none"
         return f"There is no tool named {call.name!r:.200}. Available tools: {known}."
     if call.content is not None:
-        return f"The tool was not run: its arguments must be {RULE}."
+        return f"The tool was not run: its arguments must be {the_rule()}."
     return None
 
 
@@ -123,7 +123,7 @@ async def _ask_hooks(
     if stop is not None:
         raise Stopped(stop)
     if (arguments := parse_arguments(as_text(event.arguments))) is None:
-        raise HookError(f"A hook must leave the arguments as {RULE}.")
+        raise HookError(f"A hook must leave the arguments as {the_rule()}.")
     call = call.model_copy(update={"input": arguments})
     by = f"hook {changed_by[-1]}"
     if (reason := event._says("deny")) is not None:
@@ -132,4 +132,4 @@ async def _ask_hooks(
 
 
 def _error(reason: str) -> Ruling:
-    return Ruling("error", excerpt(as_text(reason), limits.TOOL_RESULT_CHARS))
+    return Ruling("error", excerpt(as_text(reason), limits.in_force().tool_result_chars))

@@ -106,7 +106,7 @@ class Ledger:
         if len(text) > limits.CUSTOM_EVENT_CHARS or not is_within(data := from_json(text)):
             raise ValueError(
                 f"An event holds at most {limits.CUSTOM_EVENT_CHARS:,} characters of JSON, "
-                f"nested at most {limits.ARGUMENT_DEPTH} deep."
+                f"nested at most {limits.in_force().json_depth} deep."
             )
         if len(self.events) >= limits.CUSTOM_EVENTS_PER_CALL:
             raise ValueError(f"One call emits at most {limits.CUSTOM_EVENTS_PER_CALL:,} events.")

@@ -7,6 +7,7 @@ import cloudpickle
 import ray
 from ray.exceptions import RayError, RayTaskError, RuntimeEnvSetupError, TaskUnschedulableError
 
+from perdure.actors import limits
 from perdure.actors.agent import strays
 from perdure.actors.agent.admission import unfit
 from perdure.actors.agent.context import Line, ToolContext
@@ -28,6 +29,7 @@ class _Errand(NamedTuple):
     runtime_env: Any
     call: ToolUse
     number: int
+    bounds: limits.Limits
     session_id: str
     turn_id: str
     user: str | None
@@ -60,6 +62,7 @@ class Isolation:
                 options.get("runtime_env"),
                 attempt.call,
                 attempt.number,
+                limits.in_force(),
                 context.session_id,
                 context.turn_id,
                 context.user,
@@ -96,7 +99,8 @@ def _not_run(error: Exception) -> Failed:
 
 def _run_alone(errand: _Errand) -> Ran:
     strays.hide_sockets()
-    ran = asyncio.run(_run_here(errand))
+    with limits.applied(errand.bounds):
+        ran = asyncio.run(_run_here(errand))
     # An exception may not survive pickling.
     return ran._replace(error=None) if isinstance(ran, Failed) else ran
 

@@ -70,7 +70,7 @@ async def run(attempt: Attempt, context: ToolContext) -> Ran:
     except BaseException as raised:  # sys.exit() in a tool must not take the process along
         error = raised
     if isinstance(error, Suspend):
-        reason = excerpt(error_detail(error), limits.TOOL_RESULT_CHARS)
+        reason = excerpt(error_detail(error), limits.in_force().tool_result_chars)
         return Suspended(reason or "The tool waits for an answer.")
     if error is not None:
         return CutOff("stopped") if _is_from_a_stop(error) else attempt.failed(error)

@@ -8,7 +8,7 @@ from typing import Any
 from perdure.actors import limits
 from perdure.actors.agent import threads
 from perdure.actors.agent.model import Model, ModelRequest, ThinkingChunk, ToolCallChunk
-from perdure.actors.arguments import RULE, parse_arguments
+from perdure.actors.arguments import parse_arguments, the_rule
 from perdure.actors.effects import Fragment
 from perdure.actors.text import as_text, storable
 from perdure.projections.messages import Block, Message, Text, Thinking, ToolUse, Usage
@@ -104,7 +104,7 @@ def _whole(block: _Partial) -> Block:
         return Text(text=text)
     data = None
     if block.provider_data and (data := parse_arguments(as_text(block.provider_data))) is None:
-        raise ValueError(f"A model's provider_data must be {RULE}.")
+        raise ValueError(f"A model's provider_data must be {the_rule()}.")
     if block.kind is Thinking:
         return Thinking(thinking=text, provider_data=data)
     if (arguments := parse_arguments(text)) is None:

@@ -108,6 +108,12 @@ def serve(
             help="How long a running tool may take to finish when it is stopped.",
         ),
     ] = GRACE_SECONDS,
+    limits: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--max", metavar="NAME=N", help="Sets a limit, such as queue_length=10. Repeatable."
+        ),
+    ] = None,
     take_over: TakeOver = False,
 ) -> None:
     """Serve agents over HTTP, with a chat page.
@@ -116,7 +122,7 @@ def serve(
     """
     from perdure.cli.serving import run_server
 
-    run_server(app, model, store, host, port, token, grace, take_over)
+    run_server(app, model, store, host, port, token, grace, limits or [], take_over)
 
 
 @cli.command()

@@ -1,6 +1,7 @@
 """Starting and ending `perdure serve`: the socket, the runtime, the server and the signals."""
 
 import asyncio
+import dataclasses
 import errno
 import ipaddress
 import logging
@@ -14,6 +15,7 @@ import uvloop
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from perdure.actors.errors import ConfigurationError
+from perdure.actors.limits import Limits
 from perdure.cli.activity import running
 from perdure.cli.loading import load_agents
 from perdure.eventstore.errors import StoreError, StoreOwnedError
@@ -35,6 +37,7 @@ def run_server(
     port: int,
     token: str | None,
     grace: float,
+    limits: list[str],
     take_over: bool,
 ) -> None:
     host = _checked_host(host)
@@ -46,12 +49,29 @@ def run_server(
     # Tools get this process's environment, and a model could have them print it.
     os.environ.pop("PERDURE_TOKEN", None)
     agents = load_agents(app, model)
-    runtime = AsyncRuntime(agents, store=store, grace_seconds=grace, take_over=take_over)
+    runtime = AsyncRuntime(
+        agents, store=store, grace_seconds=grace, take_over=take_over, limits=_limits_of(limits)
+    )
     api = _ending_quietly(create_app(runtime, token=token))
     # Before Ray starts, so that a taken port fails fast. Early requests wait in the backlog.
     with _listen(host, port) as listener:
         banner = f"Serving {', '.join(each.name for each in agents)} at {_url(listener)}"
         uvloop.run(_run(runtime, api, listener, banner))
+
+
+def _limits_of(settings: list[str]) -> Limits:
+    names, values = [each.name for each in dataclasses.fields(Limits)], {}
+    for setting in settings:
+        name, _, number = setting.partition("=")
+        name = name.strip().lower().replace("-", "_")
+        try:
+            values[names[names.index(name)]] = int(number.replace(",", ""))
+        except ValueError:
+            raise ConfigurationError(
+                f"--max takes a name and a whole number, such as queue_length=10, not {setting!r}. "
+                f"The names are {', '.join(names)}."
+            ) from None
+    return Limits(**values)
 
 
 def _checked_host(given: str) -> str:

@@ -11,11 +11,10 @@ import httpx2
 from mcp.client.sse import sse_client
 from mcp.client.streamable_http import streamable_http_client
 
-from perdure.actors import limits
 from perdure.actors.text import describe_error
 from perdure.mcp.settings import Address, Settings
 
-EVENT_BYTES = 4 * limits.MEDIA_BYTES  # the SDK's 1 MiB is less than many a screenshot
+EVENT_BYTES = 128 * 2**20  # the SDK's 1 MiB is less than many a screenshot
 
 _BEFORE_SENDING = (
     httpx2.ConnectError,

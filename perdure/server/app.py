@@ -15,6 +15,7 @@ from perdure.server import commands, markdown, reads
 from perdure.server.assets import Assets
 from perdure.server.feeds import Feeds
 from perdure.server.guard import Guard, UserOf
+from perdure.server.intake import Intake
 from perdure.server.problems import answer_problems
 from perdure.server.schemas import Health, Problem
 from perdure.server.targets import SESSIONS, EncodedIds, Service
@@ -63,6 +64,7 @@ def create_app(
     )
     service = app.state.service = Service(runtime, Feeds())
     answer_problems(app)
+    app.add_middleware(Intake, limits=lambda: runtime._limits)
     app.add_middleware(Guard, user=user, token=token, hosts=hosts, origins=origins)
     app.add_middleware(EncodedIds)
 

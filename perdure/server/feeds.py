@@ -9,11 +9,11 @@ import logging
 from collections import deque
 from collections.abc import AsyncGenerator, Iterator
 from itertools import islice
-from typing import TYPE_CHECKING
 
 from sse_starlette import ServerSentEvent
 
 from perdure import following, reading
+from perdure.actors.driver import Driver
 from perdure.actors.errors import UnavailableError
 from perdure.eventstore.errors import DamagedLogError, PerdureError, StoreError
 from perdure.eventstore.events import Record
@@ -21,10 +21,6 @@ from perdure.eventstore.store import PAGE, LogInfo, SessionKey
 from perdure.projections.changes import Changes
 from perdure.server.schemas import Problem, StreamFrame
 
-if TYPE_CHECKING:
-    from perdure.actors.driver import Driver
-
-MAX_STREAMS = 10_000
 RECENT_BYTES = 256 * 1024
 LINE_END = "\n"
 
@@ -36,12 +32,14 @@ class Feeds:
         self._feeds: dict[str, _Feed] = {}
         self._streams = 0
 
-    def check_room(self) -> None:
-        if self._streams >= MAX_STREAMS:
-            raise UnavailableError(f"{MAX_STREAMS:,} streams are open already. Try again later.")
+    def check_room(self, most: int) -> None:
+        if self._streams >= most:
+            raise UnavailableError(
+                f"{most:,} streams are open already, which is the limit streams. Try again later."
+            )
 
     async def stream(
-        self, driver: "Driver", key: SessionKey, user: str | None, log: LogInfo | None, after: int
+        self, driver: Driver, key: SessionKey, user: str | None, log: LogInfo | None, after: int
     ) -> AsyncGenerator[bytes, None]:
         """It ends with the log or the runtime, and a client that reconnects is then told why."""
         self._streams += 1
@@ -62,7 +60,7 @@ class Feeds:
             self._streams -= 1
 
     @contextlib.contextmanager
-    def _joined(self, driver: "Driver", log: LogInfo, after: int) -> Iterator["_Feed"]:
+    def _joined(self, driver: Driver, log: LogInfo, after: int) -> Iterator["_Feed"]:
         if (feed := self._feeds.get(log.id)) is None or feed.task.done():
             # Readers that come together, as after a restart, mostly lack the same few events.
             feed = self._feeds[log.id] = _Feed(driver, log, max(after, log.head - PAGE))
@@ -78,7 +76,7 @@ class Feeds:
 
 
 class _Feed:
-    def __init__(self, driver: "Driver", log: LogInfo, after: int) -> None:
+    def __init__(self, driver: Driver, log: LogInfo, after: int) -> None:
         self.readers = 0
         self._driver = driver
         self._log = log

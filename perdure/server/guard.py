@@ -10,12 +10,11 @@ from typing import cast
 from starlette.concurrency import run_in_threadpool
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
-from starlette.types import ASGIApp, Message, Receive, Scope, Send
+from starlette.types import ASGIApp, Receive, Scope, Send
 
 from perdure.actors.text import as_text
 from perdure.server.problems import problem
 
-MAX_BODY_BYTES = 16 * 2**20  # 10 MiB of attachments in base64, and their text
 USER = "perdure.user"
 """The scope's key for the request's user."""
 
@@ -43,7 +42,7 @@ class Guard:
         except HTTPException as refusal:
             answer = problem(refusal.status_code, as_text(refusal.detail), refusal.headers)
             return await answer(scope, receive, send)
-        return await self.app(scope, _bounded(receive), send)
+        return await self.app(scope, receive, send)
 
     def _check_host(self, request: Request) -> None:
         """A page whose name is made to resolve to loopback passes as our own, but has no secret."""
@@ -109,21 +108,3 @@ def _is_public(scope: Scope) -> bool:
     path = cast(str, scope["path"]).removeprefix(scope.get("root_path", ""))
     public = path in ("", "/", "/healthz", "/openapi.json") or path.startswith("/static/")
     return public and scope["method"] in ("GET", "HEAD")
-
-
-def _bounded(receive: Receive) -> Receive:
-    """Starlette's own limit answers in plain text, and does not say what the limit is."""
-    size = 0
-
-    async def bounded() -> Message:
-        nonlocal size
-        message = await receive()
-        if (size := size + len(message.get("body", b""))) > MAX_BODY_BYTES:
-            raise HTTPException(
-                413,
-                f"The body is too large: the limit is {MAX_BODY_BYTES:,} bytes. "
-                "Send text in parts, and give a large attachment by its URL.",
-            )
-        return message
-
-    return bounded

@@ -115,7 +115,7 @@ async def stream(
 ) -> EventSourceResponse:
     """Each event once it is committed, from the later of `after` and `Last-Event-ID`."""
     service, key, user = target.caller.service, target.key, target.caller.user
-    service.feeds.check_room()
+    service.feeds.check_room(service.driver.limits.streams)
     log = await reading.describe(service.driver.store, key, user)
     # Browsers send this header as UTF-8, and Starlette reads headers as Latin-1.
     last = (last_event_id or "").encode("latin-1").decode(errors="replace")

@@ -1,13 +1,14 @@
 """Which agent and session a request is about, and on whose behalf."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 from urllib.parse import unquote
 
 from fastapi import Depends, Path, Query, Request
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from perdure.actors.agent.agent import Agent
+from perdure.actors.driver import Driver
 from perdure.actors.errors import InputError
 from perdure.eventstore.store import SessionKey
 from perdure.runtime import AsyncRuntime
@@ -15,9 +16,6 @@ from perdure.server.feeds import Feeds
 from perdure.server.guard import USER
 from perdure.server.views import Views
 from perdure.session import AsyncSession
-
-if TYPE_CHECKING:
-    from perdure.actors.driver import Driver
 
 SESSIONS = "/api/sessions"
 
@@ -33,7 +31,7 @@ class Service:
         return self.runtime._agents
 
     @property
-    def driver(self) -> "Driver":
+    def driver(self) -> Driver:
         return self.runtime._driver
 
 

@@ -6,11 +6,11 @@ from collections.abc import Callable, Iterable, Mapping
 from functools import partial
 from typing import Any
 
-from perdure.actors.limits import CLOSE_SECONDS, Limits
 from perdure.actors.agent.agent import Agent
 from perdure.actors.agent.definition import Definition
 from perdure.actors.driver import Driver
 from perdure.actors.errors import closed_error
+from perdure.actors.limits import CLOSE_SECONDS, Limits
 from perdure.actors.membership import hold_alone
 from perdure.actors.settings import Charter
 from perdure.blocking import Runtime
@@ -38,7 +38,9 @@ class AsyncLocalRuntime(AsyncRuntime):
         limits: Limits | None = None,
         crash: Crash | None = None,
     ) -> None:
-        super().__init__(agents, store=store, pool_size=1, grace_seconds=grace_seconds, limits=limits)
+        super().__init__(
+            agents, store=store, pool_size=1, grace_seconds=grace_seconds, limits=limits
+        )
         self._crash = crash
 
     async def restart(self) -> None:

@@ -2,23 +2,17 @@
 
 import asyncio
 import contextlib
-from types import SimpleNamespace
 
-from perdure import Agent, AsyncSession, ToolCallChunk
-from perdure.actors.agent.worker import AgentWorker
-from perdure.actors.channel import Server
-from perdure.actors.errors import MovedError
-from perdure.actors.session.host import SessionHost
+from perdure import Agent, AsyncSession, Limits, ToolCallChunk
+from perdure.actors.driver import Driver
+from perdure.actors.errors import closed_error
+from perdure.actors.membership import hold_alone
 from perdure.actors.settings import Settings
+from perdure.actors.supervisor.placement import host_name
 from perdure.eventstore.store import SessionKey
 from perdure.models import resolve
 from perdure.testing import FunctionModel
 from perdure.testing.fleet import LocalFleet
-from perdure.actors.driver import Driver
-from perdure.actors.errors import closed_error
-from perdure.actors.membership import hold_alone
-from perdure.actors.supervisor.placement import host_name
-from perdure import Limits
 from tests.support import PATIENCE_SECONDS
 
 

@@ -165,7 +165,7 @@ async def test_a_huge_result_or_error_is_cut_to_a_marked_excerpt(body):
 
     _, text, *_ = await call(blocking(lambda: body(huge)))
 
-    assert len(text) < limits.TOOL_RESULT_CHARS + 100
+    assert len(text) < limits.in_force().tool_result_chars + 100
     assert "start" in text[:20]
     assert text.endswith("end")
     assert "characters left out" in text

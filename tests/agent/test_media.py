@@ -4,8 +4,7 @@ import random
 
 import pytest
 
-from perdure import Audio, Image, InputError, Text, Video, tool
-from perdure.actors import limits
+from perdure import Audio, Image, InputError, Limits, Text, Video, tool
 from perdure.projections.media import Base64Source
 from perdure.testing import ToolCall
 from tests.agent.local import Script, logged, results
@@ -82,9 +81,8 @@ async def test_a_fork_has_the_data_after_a_restart_and_its_sources_deletion(loca
     ],
     ids=lambda each: each if isinstance(each, str) else "",
 )
-async def test_a_bad_attachment_is_refused_and_stores_nothing(local, monkeypatch, message, problem):
-    monkeypatch.setattr(limits, "MEDIA_BYTES", 500_000)
-    chat = await local.start(Script())
+async def test_a_bad_attachment_is_refused_and_stores_nothing(local, message, problem):
+    chat = await local.start(Script(), limits=Limits(attachment_bytes=500_000))
 
     with pytest.raises(InputError, match=problem):
         await chat.call(message)
@@ -104,10 +102,11 @@ async def test_a_tool_whose_media_cannot_be_stored_says_that_it_ran(local):
     assert (state, text[:12]) == ("error", "The tool ran")
 
 
-async def test_a_result_whose_media_cannot_be_stored_keeps_its_text(local, monkeypatch):
-    monkeypatch.setattr(limits, "MEDIA_BYTES", 1000)
+async def test_a_result_whose_media_cannot_be_stored_keeps_its_text(local):
     book = tool(lambda: ["Booking 17", PHOTO], name="book")
-    chat = await local.start(Script(ToolCall("book")), tools=[book])
+    chat = await local.start(
+        Script(ToolCall("book")), tools=[book], limits=Limits(attachment_bytes=1000)
+    )
 
     await chat.call("hi")
 

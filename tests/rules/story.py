@@ -20,6 +20,7 @@ from perdure.actors.effects import (
     Suspended,
     Workers,
 )
+from perdure.actors.limits import Limits
 from perdure.actors.session import commands as cmd
 from perdure.actors.session.decision import World
 from perdure.actors.session.rules import decide, effects
@@ -81,6 +82,8 @@ def working_context(entries):
 
 
 class Story:
+    limits = Limits()
+
     """One session's history. Each action returns the types of the events that it added."""
 
     def __init__(self, max_iterations=10):
@@ -95,7 +98,7 @@ class Story:
 
     @property
     def world(self):
-        return World("helper", self.now, lambda: next(self._ids), self.workers)
+        return World("helper", self.now, lambda: next(self._ids), self.workers, (), self.limits)
 
     def step(self, input=None):
         decision = decide(self.state, input, self.world)

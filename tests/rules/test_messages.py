@@ -2,7 +2,7 @@
 
 import pytest
 
-from perdure.actors import limits
+from perdure import Limits
 from perdure.actors.errors import InputError, StateError
 from perdure.actors.session import commands as cmd
 from perdure.projections.turns import live_outcome
@@ -220,9 +220,9 @@ def test_a_turn_without_a_message_answers_from_the_context():
 
 
 @pytest.mark.parametrize("say", [Story.submit, Story.steer, Story.inject])
-def test_only_so_many_messages_can_wait(say, monkeypatch):
-    monkeypatch.setattr(limits, "WAITING_INPUTS", 2)
+def test_only_so_many_messages_can_wait(say):
     story = Story()
+    story.limits = Limits(queue_length=2)
     story.submit("running")
     say(story, "one")
     say(story, "two")

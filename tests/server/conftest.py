@@ -61,7 +61,7 @@ def site(shared_ray, tmp_path_factory):
         try:
             wait_until(lambda: server.started or not thread.is_alive())
             feeds = plain.state.service.feeds
-            yield SimpleNamespace(port=port, store=store, feeds=feeds)
+            yield SimpleNamespace(port=port, store=store, feeds=feeds, runtime=runtime)
         finally:
             server.should_exit = True
             thread.join()

@@ -3,9 +3,8 @@
 import httpx
 import pytest
 
-from perdure import Agent, AsyncRuntime, ConfigurationError
+from perdure import Agent, AsyncRuntime, ConfigurationError, Limits
 from perdure.server import create_app
-from perdure.server.guard import MAX_BODY_BYTES
 from tests.server.client import Chat, ok, refusal
 from tests.server.conftest import PARTNER, TOKEN
 
@@ -60,8 +59,8 @@ def test_the_size_of_a_body(chat, chunked):
         content = iter([body]) if chunked else body
         return chat.http.post(f"{chat.path}/inject", content=content, headers=JSON)
 
-    ok(send(MAX_BODY_BYTES))
-    for size in (MAX_BODY_BYTES + 1, MAX_BODY_BYTES * 2):
+    ok(send(Limits().body_bytes))
+    for size in (Limits().body_bytes + 1, Limits().body_bytes * 2):
         status, error = refusal(send(size))
         assert (status, "the limit is 16,777,216 bytes" in error) == (413, True)
 

@@ -162,10 +162,11 @@ def test_a_quiet_stream_is_kept_alive(chat, monkeypatch):
 
 def test_streams_are_limited_and_a_closed_one_makes_room(site, chat, monkeypatch):
     wait_until(lambda: site.feeds._streams == 0)
-    monkeypatch.setattr(feeds, "MAX_STREAMS", 1)
+    monkeypatch.setattr(site.runtime._driver, "limits", Limits(streams=1))
 
     with chat.stream():
-        assert refusal(chat.get("/stream")) == (503, "1 streams are open already. Try again later.")
+        status, error = refusal(chat.get("/stream"))
+        assert (status, "1 streams are open already, which is the limit" in error) == (503, True)
     wait_until(lambda: site.feeds._streams == 0)
     with chat.stream():
         pass
