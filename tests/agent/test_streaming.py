@@ -136,7 +136,7 @@ async def test_unreadable_arguments_are_kept_as_text(raw):
         ('{"n": 123456789012345678901234567890}', {"n": 123456789012345678901234567890}),
         ('{"n": 1, "n": 2}', {"n": 2}),
         (r'{"text": "\u0000\ud83d\ude00"}', {"text": "\0😀"}),
-        (nested(limits.in_force().json_depth), json.loads(nested(limits.ARGUMENT_DEPTH))),
+        (nested(limits.in_force().json_depth), json.loads(nested(limits.in_force().json_depth))),
     ],
     ids=["infinite", "huge", "repeated", "escapes", "deep"],
 )

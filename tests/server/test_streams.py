@@ -4,7 +4,7 @@ import sqlite3
 
 import httpx
 
-from perdure import following
+from perdure import Limits, following
 from perdure.server import feeds, reads
 from tests.runtime.observe import actors
 from tests.runtime.puppet import call, gate
