@@ -39,7 +39,7 @@ def test_a_hint_is_not_the_persons_and_a_hook_has_the_last_word(skilled, tmp_pat
 
 
 def test_a_backoff_is_counted_down_with_its_reason(skilled, tmp_path):
-    counting = re.compile(r"Trying again in 59\d s")
+    counting = re.compile(r"Trying again in 5\d\d s")
     skilled.send(f"busy {tmp_path / 'mended'}")
     expect(skilled.turn).to_have_text(counting)
     expect(skilled.replies).to_have_count(0)

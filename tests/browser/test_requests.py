@@ -61,6 +61,16 @@ def test_an_approval_says_why_and_can_hold_for_the_conversation(skilled):
     expect(skilled.replies.last).to_have_text("Results: Paid Di")
 
 
+def test_a_long_number_is_approved_with_all_its_digits(skilled):
+    account = "12345678901234567891"  # JavaScript would round it
+    skilled.send(f"wire {account}")
+    expect(skilled.forms).to_contain_text(account)
+    skilled.button("Edit arguments").click()
+    skilled.forms.get_by_label("Arguments").fill(f'{{"account": {account}1}}')
+    skilled.button("Approve").click()
+    expect(skilled.replies.last).to_contain_text(f"Wired to {account}1")
+
+
 def test_an_approval_that_expires_takes_its_form_away(skilled):
     skilled.send("bid Ada")
     expect(skilled(".expiry").last).to_contain_text("Unless approved by")

@@ -83,15 +83,9 @@ def test_a_call_is_approved_edited_or_denied(demo):
 
 
 def test_several_forms_keep_their_text_and_focus_while_the_turn_moves(puppet, stage):
-    big = 12345678901234567891  # JavaScript would round it
-    calls = [
-        call("ask", question="Why?"),
-        call("gated_lookup", answer=big),
-        call("lookup", gate="go"),
-    ]
+    calls = [call("ask", question="Why?"), call("gated_lookup"), call("lookup", gate="go")]
     puppet.send(stage.script(calls))
     expect(puppet.forms).to_have_count(2)
-    expect(puppet.forms.filter(has_text=str(big))).to_have_count(1)
     answer = puppet.forms.get_by_label("Your answer")
     answer.press_sequentially("Bec")
     stage.open("go")

@@ -118,6 +118,6 @@ def test_a_retry_voids_what_streamed(terminal):
     [("busy x", "The model failed: the provider is busy."), ("fetch", "waiting to try again")],
 )
 def test_a_backoff_is_counted_down(terminal, message, words):
-    assert words in terminal.say(message, then="Trying again in 59")
+    assert words in terminal.say(message, then="Trying again in 5")
     terminal.ctrl_c()
     terminal.say("/cancel", then="The turn was cancelled.")

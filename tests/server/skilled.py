@@ -77,6 +77,11 @@ def bid() -> str:
     return "Bid"
 
 
+@tool(approval=True)
+def wire(account: int) -> str:
+    return f"Wired to {account}"
+
+
 def draw():
     return [
         "Drawn",
@@ -125,6 +130,8 @@ async def reply(messages):
             yield ToolCall("bid")
             for each in payees:
                 yield ToolCall("pay", {"to": each})
+        case ["wire", account]:
+            yield ToolCall("wire", {"account": int(account)})
         case ["fetch"]:
             yield ToolCall("fetch")
         case ["busy", path] if not Path(path).exists():
@@ -148,7 +155,7 @@ async def reply(messages):
 SKILLED = Agent(
     "skilled",
     model=FunctionModel(reply),
-    tools=[book, pay, bid, draw, fetch],
+    tools=[book, pay, bid, wire, draw, fetch],
     hooks=[censor],
     options=GenerateOptions(execution=ExecutionConfig(initial_backoff=0.05)),
     tool_execution=ExecutionConfig(max_attempts=2),

@@ -24,7 +24,8 @@ def test_a_turn_shows_in_the_snapshot_and_the_log(chat):
 
     ids = {"turnId": task["turnId"], "runId": task["runId"]}
     assert snapshot["tasks"] == [{**task, "status": "completed"}]
-    assert snapshot["turns"] == [{**ids, "status": "completed", "stopping": None, "error": None}]
+    ended = {"status": "completed", "stopping": None, "reason": "MODEL_STOP", "error": None}
+    assert snapshot["turns"] == [ids | ended]
     assert chat.texts() == ["hello", "Heard: hello"]
     assert (snapshot["historicalMessages"], snapshot["workingMessages"]) == (2, 2)
     assert snapshot["usage"] == {"inputTokens": 1, "outputTokens": 1}
