@@ -1,0 +1,75 @@
+"""What a run leaves behind, by session: the log, the client's journal and the agent's records."""
+
+import json
+import sqlite3
+from collections import defaultdict
+from contextlib import closing
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from tests.chaos import journal
+
+
+class Event(NamedTuple):
+    seq: int
+    type: str
+    version: int
+    at: int
+    turn: str | None
+    run: str | None
+    key: str | None
+    payload: dict
+
+
+@dataclass
+class Session:
+    log_id: str = ""
+    head: int = 0
+    log: list[Event] = field(default_factory=list)
+    journal: list[dict] = field(default_factory=list)
+    ledger: list[dict] = field(default_factory=list)
+    contexts: list[list] = field(default_factory=list)
+
+    def events(self, type, **fields):
+        return [
+            event
+            for event in self.log
+            if event.type == type and all(event.payload.get(f) == fields[f] for f in fields)
+        ]
+
+    def entries(self, *kinds):
+        return [entry for entry in self.journal if entry["kind"] in kinds]
+
+    def commands(self):
+        return {entry["command"]["id"]: entry["command"] for entry in self.entries("sent")}
+
+
+def text_of(holder):
+    """The text of a message, a chunk or an item, or the output of its tool."""
+    blocks = [part for block in holder["content"] for part in block.get("output", [block])]
+    return "".join(block.get("text", "") for block in blocks)
+
+
+def query(folder, sql, *parameters):
+    # Read-only and short-lived, so that recovering the file after a kill is left to perdure.
+    uri = f"{(folder / journal.STORE).resolve().as_uri()}?mode=ro"
+    with closing(sqlite3.connect(uri, uri=True, timeout=60)) as connection:
+        return connection.execute(sql, parameters).fetchall()
+
+
+def load(folder):
+    sessions = defaultdict(Session)
+    names = {}
+    for id, name, head in query(folder, "SELECT id, session_id, head FROM perdure_logs"):
+        names[id] = name
+        sessions[name] = Session(f"{id:016x}", head)
+    columns = "log_id, seq, type, version, at, turn_id, run_id, key, data"
+    for id, *envelope, data in query(folder, f"SELECT {columns} FROM perdure_events ORDER BY 1, 2"):
+        sessions[names.get(id, f"log {id:016x}")].log.append(Event(*envelope, json.loads(data)))
+    for path in (folder / journal.JOURNALS).iterdir():
+        sessions[path.stem].journal = journal.read(path)
+    for line in journal.read(folder / journal.LEDGER):
+        sessions[line["session"]].ledger.append(line)
+    for line in journal.read(folder / journal.CONTEXTS):
+        sessions[line["session"]].contexts.append(line["messages"])
+    return dict(sessions)
