@@ -1,0 +1,43 @@
+"""One run: faults into a working system, then a restart that no client helps with."""
+
+import contextlib
+import time
+from random import Random
+
+from tests.chaos import faults, journal
+from tests.chaos.checker.evidence import query
+from tests.chaos.system import System, wait_while
+
+FAULTS = "faults.jsonl"
+LONGEST_LULL_SECONDS = 0.2  # so that faults do not all land at the same point of a turn
+
+
+def run(folder, count, seed, clients):
+    """Raises `BrokenError`. The evidence, and each fault that was delivered, are in the folder."""
+    random = Random(seed)
+    planned = faults.plan(count, random)
+    with contextlib.closing(System(folder, seed, clients)) as system:
+        system.start()
+        for number, fault in enumerate(planned, 1):
+            at = _deliver(fault, system, random)
+            journal.append(folder / FAULTS, name=fault.name, at=at)
+            print(f"{time.strftime('%T')} {number}/{count} {fault.name}", flush=True)
+            if fault.ends_runtime:
+                system.wait_for_drivers_to_end()
+                if number < count:
+                    system.start_runtime()
+        system.dismiss_clients()
+        system.start_server()
+        running = "SELECT session_id FROM perdure_logs WHERE status = 'running'"
+        wait_while(lambda: [f"{id} does not come to rest" for (id,) in query(folder, running)])
+        system.stop_server()
+
+
+def _deliver(fault, system, random):
+    """Returns when it was sent, on the clock of the log."""
+    while True:
+        system.wait_until_working()
+        time.sleep(random.uniform(0, LONGEST_LULL_SECONDS))
+        at = time.time_ns() // 1_000_000
+        if fault.deliver(system, random):
+            return at
