@@ -15,7 +15,7 @@ from tests.chaos.checker.evidence import query
 from tests.chaos.system import AGENT, FOLDER_VARIABLE
 
 WORD_SECONDS = 0.02
-LONGEST_CALL_SECONDS = 0.3
+CALL_SECONDS = (0.05, 0.4)
 
 
 def folder():
@@ -63,7 +63,7 @@ def take_effect(name, amount, context):
 def charge(amount: int, context: ToolContext):
     """Blocking, and not safe to repeat."""
     receipt = take_effect("charge", amount, context)
-    time.sleep(random.uniform(0, LONGEST_CALL_SECONDS))
+    time.sleep(random.uniform(*CALL_SECONDS))
     return receipt
 
 
@@ -71,7 +71,7 @@ def charge(amount: int, context: ToolContext):
 async def lookup(amount: int, context: ToolContext):
     """Safe to repeat."""
     receipt = take_effect("lookup", amount, context)
-    await asyncio.sleep(random.uniform(0, LONGEST_CALL_SECONDS))
+    await asyncio.sleep(random.uniform(*CALL_SECONDS))
     return receipt
 
 
@@ -79,7 +79,7 @@ async def lookup(amount: int, context: ToolContext):
 async def refund(amount: int, context: ToolContext):
     """Needs approval, and is not safe to repeat."""
     receipt = take_effect("refund", amount, context)
-    await asyncio.sleep(random.uniform(0, LONGEST_CALL_SECONDS))
+    await asyncio.sleep(random.uniform(*CALL_SECONDS))
     return receipt
 
 

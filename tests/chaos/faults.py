@@ -12,7 +12,7 @@ from tests.chaos.system import freeze
 from tests.support import sigkill
 
 PAUSE_SECONDS = (0.1, 1.0)
-LONG_PAUSE_SECONDS = 13  # beyond a tool's grace, and the supervisor's patience with an actor
+LONG_PAUSE_SECONDS = 13  # beyond the supervisor's patience with an actor
 
 
 class Fault(NamedTuple):
@@ -47,8 +47,8 @@ def pause(pick, system, random):
         return any(map(_is_stopped, victims))
 
 
-def make_zombie(system, random):
-    """A new supervisor gives a silent actor's sessions away. Then the actor wakes, and writes."""
+def outlast_the_supervisor(system, random):
+    """The next supervisor cannot learn what a silent actor holds, and has to go on without."""
     with _stopped(session_actor(system, random)) as victims:
         killed = kill(supervisor, system, random)
         time.sleep(LONG_PAUSE_SECONDS)
@@ -89,13 +89,13 @@ BASIC = [
     Fault("SIGSTOP raylet", partial(pause, raylet), 6),
     Fault("SIGSTOP whole tree", partial(pause, whole_tree), 7.5),
 ]
-ZOMBIE = Fault("SIGSTOP session actor, SIGKILL supervisor", make_zombie, 1)
-FAULTS = [*BASIC, KILL_TREE, ZOMBIE]
+LONG_SILENCE = Fault("SIGSTOP session actor, SIGKILL supervisor", outlast_the_supervisor, 1)
+FAULTS = [*BASIC, KILL_TREE, LONG_SILENCE]
 
 
 def plan(count, random):
     """Each kind once, as far as `count` goes, and then by weight. The last kills the whole tree."""
-    faults = [*BASIC, ZOMBIE][: count - 1]
+    faults = [*BASIC, LONG_SILENCE][: count - 1]
     weights = [fault.weight for fault in FAULTS]
     faults += random.choices(FAULTS, weights, k=count - 1 - len(faults))
     random.shuffle(faults)

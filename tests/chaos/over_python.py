@@ -82,7 +82,9 @@ async def main(folder, seed, *names):
         async with AsyncRuntime(store=Path(folder, journal.STORE)) as runtime:
             await run_clients(PythonConnection(runtime), Path(folder), seed, *names)
     except* UnavailableError as errors:
-        print(errors.exceptions)
+        while isinstance(errors, ExceptionGroup):  # every client has the same one
+            errors = errors.exceptions[0]
+        print(errors)
 
 
 if __name__ == "__main__":

@@ -9,7 +9,6 @@ from tests.chaos.checker.evidence import query
 from tests.chaos.system import System, wait_while
 
 FAULTS = "faults.jsonl"
-LONGEST_LULL_SECONDS = 0.2  # so that faults do not all land at the same point of a turn
 
 
 def run(folder, count, seed, clients):
@@ -37,7 +36,7 @@ def _deliver(fault, system, random):
     """Returns when it was sent, on the clock of the log."""
     while True:
         system.wait_until_working()
-        time.sleep(random.uniform(0, LONGEST_LULL_SECONDS))
+        system.wait_for_an_effect()
         at = time.time_ns() // 1_000_000
         if fault.deliver(system, random):
             return at

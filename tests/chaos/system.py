@@ -101,6 +101,12 @@ class System:
         since = time.time() * 1000
         wait_while(lambda: self._idlers(since) or self._is_unwell() or self._missing_actors())
 
+    def wait_for_an_effect(self):
+        """A tool has then acted and has no result yet, which is the worst moment for a fault."""
+        (ledger := self.folder / journal.LEDGER).touch()
+        size = ledger.stat().st_size
+        wait_while(lambda: ["no tool runs"] if ledger.stat().st_size == size else [])
+
     def _idlers(self, since):
         _check_running(self._server.process, "The server", "serve.out")
         _check_running(self._http_clients, "The HTTP clients' process", "over_http.out")
