@@ -107,7 +107,8 @@ class Catalog:
         # Read-only implies idempotent, so the user's "not idempotent" has to outweigh both.
         if self._trusting and (hints := listed.annotations) and own.get("idempotent", True):
             options["read_only"] = bool(hints.read_only_hint)
-            options["idempotent"] = bool(hints.idempotent_hint)
+            if hints.idempotent_hint:  # left unset, it follows from read_only
+                options["idempotent"] = True
         return cast(ToolOptions, options | own)
 
 
