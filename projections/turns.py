@@ -20,6 +20,8 @@ class TurnState(Data):
     status: ev.TurnStatus
     stopping: ev.StopIntent | None = None
     """Someone asked it to stop, and it has not stopped yet."""
+    reason: str | None = None
+    """Why it came to rest, as in its `Outcome`."""
     error: str | None = None
 
 
@@ -85,8 +87,10 @@ def stated_by(entry: Entry) -> TurnState | None:
                 return TurnState(turn_id=id, status="queued")
             case ev.TurnStarted() | ev.RunStarted():
                 return TurnState(turn_id=id, run_id=entry.run_id, status="running")
-            case ev.TurnStopped(status=status, error=error):
-                return TurnState(turn_id=id, run_id=entry.run_id, status=status, error=error)
+            case ev.TurnStopped(status=status, reason=reason, error=error):
+                return TurnState(
+                    turn_id=id, run_id=entry.run_id, status=status, reason=reason, error=error
+                )
     return None
 
 
@@ -99,6 +103,7 @@ def live_turns(state: SessionState) -> dict[str, TurnState]:
             run_id=turn.run_id,
             status=turn.status,
             stopping=turn.stopping,
+            reason=None if turn.status == "running" else turn.reason,
             error=turn.error,
         )
         turns.insert(0, latest)

@@ -13,7 +13,6 @@ from perdure.projections.messages import Part
 from perdure.projections.permissions import Rule
 from perdure.projections.snapshot import Page, Snapshot
 from perdure.projections.turns import TurnState
-from perdure.server.reasons import SetReason, Turn, reason_changes
 from perdure.server.retries import Retry, RetryChange, retry_changes
 
 _FRAME_DATA = frozenset(
@@ -198,28 +197,26 @@ class Frame(Data):
 
 
 class StreamFrame(Frame):
-    changes: list[Change | RetryChange | SetReason] = Field(
+    changes: list[Change | RetryChange] = Field(
         description="Applied in order, they keep a snapshot current."
     )
 
     @classmethod
     def folding(cls, log_id: str, record: Record, fold: Changes) -> Self:
         entry = decode(record)
-        changes = [*fold.apply(entry), *retry_changes(entry), *reason_changes(entry)]
+        changes = [*fold.apply(entry), *retry_changes(entry)]
         return cls.of(log_id, record, changes=changes)
 
 
 class History(Page):
     cursor: str
     seq: int
-    turns: tuple[Turn, ...] = ()
 
 
 class SessionSnapshot(Snapshot):
     """A session as of one committed event."""
 
     seq: int = 0
-    turns: tuple[Turn, ...] = ()
     pending: tuple[Frame, ...] = ()  # type: ignore[assignment]
     trace: tuple[Frame, ...] = Field((), description="The latest events.")
     checkpoint_seq: int = 0

@@ -11,7 +11,6 @@ from perdure.projections import events as ev
 from perdure.projections.replay import replay
 from perdure.projections.snapshot import empty_snapshot, read_page, snapshot_of
 from perdure.projections.turns import read_turn
-from perdure.server.reasons import with_reasons
 from perdure.server.retries import read_retries
 from perdure.server.schemas import Accepted, Envelope, Frame, History, SessionSnapshot, Task
 
@@ -39,10 +38,7 @@ class Views:
             if log is None:
                 return History(cursor=f"{self._key.id}:{seq}", seq=seq)
             page = await read_page(self._store, log.id, seq, limit, before)
-            turns = await with_reasons(
-                self._store, log.id, page.turns, start=page.earlier, through=seq
-            )
-        return History(**dict(page, turns=turns), cursor=f"{log.id}:{seq}", seq=seq)
+        return History(**dict(page), cursor=f"{log.id}:{seq}", seq=seq)
 
     async def envelopes(self, after: str | None, limit: int) -> list[Envelope]:
         async with self._log() as log:
@@ -90,16 +86,8 @@ class Views:
         )
         latest = self._store.scan(log.id, after=max(state.seq - TRACE_FRAMES, 0), through=state.seq)
         return SessionSnapshot(
-            **{name: value for name, value in snapshot if name not in ("pending", "turns")},
+            **{name: value for name, value in snapshot if name != "pending"},
             seq=state.seq,
-            turns=await with_reasons(
-                self._store,
-                log.id,
-                snapshot.turns,
-                start=snapshot.earlier,
-                through=state.seq,
-                state=state,
-            ),
             pending=tuple([Frame.of(log.id, each) async for each in requests if each.seq in asked]),
             trace=tuple([Frame.of(log.id, each) async for each in latest]),
             checkpoint_seq=checkpoint_seq,

@@ -68,9 +68,7 @@ class Mirror:
             case {"op": "drop", "id": id}:
                 del self._items[id]
             case {"op": "turn", "turn": turn}:
-                self._turns[turn["turnId"]] = {**turn, "reason": None}
-            case {"op": "reason", "turnId": id, "reason": reason}:
-                self._turns[id] = {**self._turns[id], "reason": reason}
+                self._turns[turn["turnId"]] = turn
             case {"op": "stop", "turnId": id, "intent": intent}:
                 self._turns[id] = {**self._turns[id], "stopping": intent}
             case {"op": "wait", "input": input}:

@@ -87,9 +87,6 @@ export class Conversation {
       case "stop":
         if (this.turns.has(change.turnId)) this.turns.get(change.turnId).stopping = change.intent;
         return true;
-      case "reason":
-        if (this.turns.has(change.turnId)) this.turns.get(change.turnId).reason = change.reason;
-        return true;
       case "wait":
         this.waiting.set(change.input.id, change.input);
         return true;

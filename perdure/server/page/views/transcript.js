@@ -88,9 +88,6 @@ export class Transcript {
       this.#views.delete(change.id);
     } else if (change.op === "turn" && change.turn.runId) {
       this.#showEnding(change.turn.turnId);
-    } else if (change.op === "reason" && WORDED.has(change.reason)) {
-      this.#endings.get(change.turnId)?.remove();
-      this.#showEnding(change.turnId);
     }
   }
 
