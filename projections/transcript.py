@@ -20,21 +20,6 @@ def added_by(decided: HookDecided) -> int:
     return 0 if decided.replaced is None else len(decided.messages or ()) - len(decided.replaced)
 
 
-def last_messages(messages: list[Message], count: int) -> list[Message]:
-    """Up to the last `count`, starting with a user's and parting no call from its result.
-
-    A turn that is longer than that keeps its latest user message, and at least its latest step.
-    """
-    if (start := len(messages) - count) <= 0:
-        return messages
-    users = [at for at, message in enumerate(messages) if message.role == "user"]
-    if users and users[-1] >= start:
-        return messages[next(at for at in users if at >= start) :]
-    replies = [at for at, message in enumerate(messages) if message.role == "assistant"]
-    first = next((at for at in replies if at > start), replies[-1])
-    return [messages[at] for at in users[-1:]] + messages[first:]
-
-
 class WorkingContext:
     """What the model is sent: each tool call is followed by exactly one result, in call order.
 

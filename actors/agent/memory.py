@@ -2,9 +2,9 @@
 
 import asyncio
 from collections.abc import Sequence
-from itertools import takewhile
 
 from perdure.actors.agent.custom import Ledger, Reducers
+from perdure.actors.agent.window import window_of
 from perdure.actors.effects import Order
 from perdure.actors.errors import ConfigurationError
 from perdure.actors.media import Source, read_media, with_sources
@@ -13,7 +13,7 @@ from perdure.eventstore.store import EventStore
 from perdure.projections import events as ev
 from perdure.projections.media import Base64Source, StoredSource
 from perdure.projections.messages import INPUT_KIND, Message
-from perdure.projections.transcript import CONTEXT_TYPES, WorkingContext, last_messages
+from perdure.projections.transcript import CONTEXT_TYPES, WorkingContext
 
 _STOPS_LATER = ("PreCall", "PreReasoning", "PreSummary", "PostActing")
 
@@ -156,24 +156,3 @@ class Memory:
                 n for n in starts if _is_request(messages[n]) and not _is_request(messages[n - 1])
             )
             del messages[: next(begins, 0)]
-
-
-def window_of(messages: list[Message], count: int) -> list[Message]:
-    """The last messages. Nothing that is said about a request displaces the request itself."""
-    kept = last_messages(messages, count)
-    end = next((at for at in range(len(messages), 0, -1) if _is_request(messages[at - 1])), 0)
-    # It is several messages if a PreCall hook has added some.
-    request = [*takewhile(_is_request, reversed(messages[max(end - count, 0) : end]))][::-1]
-    if not request or request[0] in kept:
-        return kept
-    rest = messages[end:]
-    replies = [at for at, message in enumerate(rest) if message.role == "assistant"]
-    start = len(rest) - count + len(request)
-    latest = replies[-1] if replies else max(min(start, len(rest) - 1), 0)
-    first = next((at for at in replies if at > start), latest)
-    said = [each for each in rest[:first] if each.metadata.get(INPUT_KIND) in ("steer", "inject")]
-    return [*request, *said[-1:], *rest[first:]]
-
-
-def _is_request(message: Message) -> bool:
-    return message.role == "user" and INPUT_KIND not in message.metadata

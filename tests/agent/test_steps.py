@@ -16,8 +16,8 @@ from perdure import (
     Usage,
     tool,
 )
-from perdure.actors.agent.memory import window_of
 from perdure.actors.agent.reasoning import SUMMARY_PROMPT
+from perdure.actors.agent.window import window_of
 from perdure.projections.messages import INPUT_KIND, Message, Text, ToolResult, ToolUse
 from perdure.testing import FunctionModel, ToolCall
 from tests.agent.local import Script, logged, results, signed_call, until
