@@ -10,6 +10,7 @@ from perdure.actors.errors import InputError, StateError, StillStoppingError, ch
 from perdure.actors.session import commands as cmd
 from perdure.actors.session import react, reports
 from perdure.actors.session.decision import Decision, World
+from perdure.actors.text import excerpt
 from perdure.projections import events as ev
 from perdure.projections.messages import INPUT_KIND, Message
 from perdure.projections.state import Call, SessionState
@@ -175,6 +176,8 @@ def _interrupt(d: Decision, interrupt: cmd.Interrupt) -> None:
 def _cancel(d: Decision, cancel: cmd.Cancel) -> None:
     turn = d.state.open_turn
     if any(queued.turn_id == cancel.turn_id for queued in d.state.queue):
+        # The ending has the turn's key, so this one has the request's, for a repeat to find.
+        d.emit_for(cancel.turn_id, None, ev.StopRequested(intent="cancel"))
         d.emit_for(cancel.turn_id, None, ev.TurnCancelled(reason="CANCELLED"))
     elif turn and cancel.turn_id in (None, turn.id) and turn.stopping != "cancel":
         d.emit(ev.StopRequested(intent="cancel"))
@@ -206,7 +209,7 @@ def _respond(d: Decision, respond: cmd.Respond) -> None:
         _judge(d, call, respond.verdict)
     elif kind == "external_execution" and respond.answer is not None:
         react.resolve(d, call)
-        react.record_result(d, call, "success", respond.answer)
+        react.record_result(d, call, "success", _as_result(d, respond.answer))
     elif call.request and call.asking and respond.answer is not None:
         question = call.request.reason
         d.emit(ev.ToolAnswered(tool_call_id=call.use.id, question=question, answer=respond.answer))
@@ -248,9 +251,13 @@ def _reconcile(d: Decision, reconcile: cmd.Reconcile) -> None:
     react.resolve(d, call)
     if decision != "rerun":
         failed = decision == "error"
-        text = reconcile.text
+        text = _as_result(d, reconcile.text)
         react.record_result(d, call, "error" if failed else "success", text, reconciled=True)
     _go_on_if_settled(d)
+
+
+def _as_result(d: Decision, text: str) -> str:
+    return excerpt(text, d.world.limits.tool_result_chars)
 
 
 def _waiting_call(d: Decision, id: str) -> tuple[Call, ev.RequestKind]:

@@ -85,6 +85,16 @@ async def test_a_tool_result(local, limit, whole):
     assert text == "x" * 200_000 if whole else len(text) < 1100
 
 
+async def test_a_result_from_outside_is_a_tool_result_like_any_other(local):
+    model, ask = Script(ToolCall("echo", {"value": 1})), tool(echo.function, external=True)
+    chat = await local.start(model, tools=[ask], limits=Limits(tool_result_chars=1000))
+    [request] = (await chat.call("Go")).pending
+
+    await (await chat.respond(request.request_id, "x" * 200_000)).wait()
+
+    assert 900 < len(model.requests[-1].messages[-1].text) < 1100
+
+
 @pytest.mark.parametrize("limit", [3, DEEPEST_JSON])
 async def test_the_nesting_of_arguments(local, limit):
     calls = [ToolCall("echo", nested(limit + 1)), ToolCall("echo", nested(limit))]

@@ -233,7 +233,8 @@ def test_a_cancelled_queued_turn_never_reaches_the_model():
         story.submit(text)
     second = story.state.queue[0].turn_id
 
-    assert story.cancel(second) == ["turn/cancelled"]
+    assert story.cancel(second) == ["run/stop_requested", "turn/cancelled"]
+    assert story.entries[-2].key.startswith("request:")  # so that a repeat gets the same answer
     assert story.cancel(second) == []
     story.reply("1")
 
