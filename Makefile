@@ -33,6 +33,7 @@ lint: install
 bench: .venv/.peers-installed
 	$(BIN)/python -m benchmarks
 	$(BIN)/python -m benchmarks.streams
+	$(BIN)/python -m benchmarks.recovery
 
 .venv/.peers-installed: .venv/.installed
 	$(BIN)/python -m pip install --quiet --editable '.[bench]'

@@ -44,6 +44,7 @@ class SqliteStore(SqlStore):
             connect_args={"isolation_level": "IMMEDIATE", "timeout": WRITE_LOCK_SECONDS},
             # A read is one statement outside any transaction, so there is nothing to reset.
             pool_reset_on_return=None,
+            pool_timeout=None,  # reads are short, so a long queue is load and no fault
             hide_parameters=True,
         )
         event.listen(self._engine.sync_engine, "connect", _configure)

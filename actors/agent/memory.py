@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Sequence
 
 from perdure.actors.agent.custom import Ledger, Reducers
-from perdure.actors.agent.window import window_of
+from perdure.actors.agent.window import is_request, window_of
 from perdure.actors.effects import Order
 from perdure.actors.errors import ConfigurationError
 from perdure.actors.media import Source, read_media, with_sources
@@ -108,7 +108,7 @@ class Memory:
         ):
             payload = ev.decode(record).payload
             count += not isinstance(payload, ev.HookDecided)
-            submitted = isinstance(payload, ev.UserMessage) and _is_request(payload.message)
+            submitted = isinstance(payload, ev.UserMessage) and is_request(payload.message)
             if submitted and count > self._window:
                 return record.seq - 1
         return 0
@@ -153,6 +153,6 @@ class Memory:
         if self._window and len(messages) > 2 * self._window:
             starts = range(len(messages) - self._window - 1, 0, -1)
             begins = (
-                n for n in starts if _is_request(messages[n]) and not _is_request(messages[n - 1])
+                n for n in starts if is_request(messages[n]) and not is_request(messages[n - 1])
             )
             del messages[: next(begins, 0)]

@@ -8,9 +8,9 @@ from perdure.projections.messages import INPUT_KIND, Message
 def window_of(messages: list[Message], count: int) -> list[Message]:
     """The last messages. Nothing that is said about a request displaces the request itself."""
     kept = _last_messages(messages, count)
-    end = next((at for at in range(len(messages), 0, -1) if _is_request(messages[at - 1])), 0)
+    end = next((at for at in range(len(messages), 0, -1) if is_request(messages[at - 1])), 0)
     # It is several messages if a PreCall hook has added some.
-    request = [*takewhile(_is_request, reversed(messages[max(end - count, 0) : end]))][::-1]
+    request = [*takewhile(is_request, reversed(messages[max(end - count, 0) : end]))][::-1]
     if not request or request[0] in kept:
         return kept
     rest = messages[end:]
@@ -22,7 +22,7 @@ def window_of(messages: list[Message], count: int) -> list[Message]:
     return [*request, *said[-1:], *rest[first:]]
 
 
-def _is_request(message: Message) -> bool:
+def is_request(message: Message) -> bool:
     return message.role == "user" and INPUT_KIND not in message.metadata
 
 

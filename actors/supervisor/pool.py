@@ -26,6 +26,10 @@ class _Host:
         self.sessions: set[SessionKey] = set()
         self.keeper: asyncio.Task[None] | None = None
 
+    @property
+    def ready(self) -> bool:
+        return self.enrolled.is_set() and self.caller is not None and not self.caller.broken
+
 
 class _Stay:
     """One session's time in one actor."""
@@ -113,7 +117,8 @@ class Pool:
 
     def _choose(self) -> str | None:
         loads = {name: len(host.sessions) for name, host in self._hosts.items()}
-        return choose_host(loads, self._settings)
+        ready = [name for name, host in self._hosts.items() if host.ready]
+        return choose_host(loads, ready, self._settings)
 
     def _add(self, name: str) -> _Host:
         host = self._hosts[name] = _Host(name)

@@ -23,6 +23,8 @@ from perdure.eventstore.events import now_ms
 from perdure.eventstore.store import EventStore, Fence, SessionKey
 
 SCAN_SECONDS = 2  # catches what no death announces, such as a disk that has room again
+WAVE = 32
+WAVE_SECONDS = 0.5  # so that a silent actor does not hold up the waves after it
 
 logger = logging.getLogger("perdure")
 
@@ -126,8 +128,7 @@ class Supervisor:
                 due = await self._store.due(now_ms())
                 asleep = [k for k in due if k.agent in self._roster and not self._pool.has(k)]
                 # In a full pool, the one that is tried has the idle ones released.
-                for key in asleep[: self._pool.room or 1]:
-                    self._background(self._wake(key))
+                await self._wake_in_waves(asleep[: self._pool.room or 1])
             except StoreError as error:
                 logger.warning("Open turns cannot be woken: %s", error)
             with contextlib.suppress(TimeoutError):
@@ -144,11 +145,18 @@ class Supervisor:
                 return True
         return False
 
+    async def _wake_in_waves(self, keys: list[SessionKey]) -> None:
+        """All at once, the first turn's next step would queue behind everyone's replay."""
+        for start in range(0, len(keys), WAVE):
+            wave = [self._background(self._wake(key)) for key in keys[start : start + WAVE]]
+            await asyncio.wait(wave, timeout=WAVE_SECONDS)
+
     async def _wake(self, key: SessionKey) -> None:
         # The next scan tries again, and a client that asks gets the error.
         with contextlib.suppress(PerdureError):
             await self._pool.place(key)
 
-    def _background(self, work: Coroutine[Any, Any, None]) -> None:
+    def _background(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
         self._tasks.add(task := asyncio.create_task(work))
         task.add_done_callback(self._tasks.discard)
+        return task

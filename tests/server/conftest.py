@@ -51,7 +51,9 @@ def site(shared_ray, tmp_path_factory):
         """As some middleware does, it rewrites the path and leaves the raw one."""
         if scope["type"] == "http":
             scope["path"] = scope["path"].removeprefix("/v1")
-        await app(scope, receive, send)
+            if scope["path"].startswith("/alone/"):  # as `perdure serve` has it, in no other app
+                return await plain({**scope, "root_path": "/alone"}, receive, send)
+        return await app(scope, receive, send)
 
     server = uvicorn.Server(uvicorn.Config(versioned, log_config=None, timeout_graceful_shutdown=2))
     with socket.create_server(("127.0.0.1", 0)) as listener:

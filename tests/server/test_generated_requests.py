@@ -18,10 +18,11 @@ def test_no_request_gets_a_500_or_an_undocumented_answer(site, chat, stage, tmp_
         config = f'[parameters]\n"path.session_id" = "{chat.id}"\n"query.agent" = "puppet"\n'
         config += '[[operations]]\ninclude-method = "DELETE"\nenabled = false\n'
     (tmp_path / "schemathesis.toml").write_text(config)
+    url = f"http://127.0.0.1:{site.port}/alone"
     run = subprocess.run(
         [
             *(sys.executable, "-m", "schemathesis.cli", "run"),
-            f"http://127.0.0.1:{site.port}/openapi.json",
+            *(f"{url}/openapi.json", "--url", url),
             *("--checks", CHECKS, "--phases", "coverage,fuzzing", "--max-examples", "20"),
             *("--exclude-path-regex", left_out, "--generation-deterministic", "--no-color"),
         ],

@@ -3,6 +3,7 @@
 import functools
 import itertools
 import json
+import math
 import traceback
 from collections import Counter, defaultdict
 
@@ -42,6 +43,7 @@ class Checker:
     def __init__(self, disk, loop, checkpoint_every):
         self.loop = loop
         self.violations = []
+        self.most_active = math.inf
         self.workers = {}
         self.logs = {}  # deleted ones too
         self._disk = disk
@@ -192,7 +194,11 @@ class Checker:
 
     def restless(self):
         """The sessions that still have something to do unasked."""
-        return [key.id for key in self._disk.by_key if not _rests(self.state_of(key))]
+        states = {key.id: self.state_of(key) for key in self._disk.by_key}
+        asking = [id for id, state in states.items() if _rests(state) and state.dispatches]
+        if len(asking) >= self.most_active:
+            return []  # the others wait for room, which only an answer makes
+        return [id for id, state in states.items() if not _rests(state)]
 
     @noted
     def finish(self):
@@ -200,13 +206,15 @@ class Checker:
         for key, log in self._disk.by_key.items():
             state = self.state_of(key)
             self._auditors[log.info.id].check_state()
-            assert not state.open_turn or state.turn.reason in WAITS_FOR, "a turn waits unexplained"
+            waits = state.open_turn and state.status != "running"
+            assert not waits or state.turn.reason in WAITS_FOR, "a turn waits unexplained"
 
     @noted
     def check_refusals(self):
         for text in self._refused:
             # A refusal is not stored, so a copy that the network kept can still be obeyed.
-            if self._received[text] and not any(text.encode() in each for each in self._copies):
+            stored = self._received[text].keys() & self._disk.by_id.keys()
+            if stored and not any(text.encode() in each for each in self._copies):
                 raise AssertionError(f"{text!r} was refused and is in the store")
 
 

@@ -45,6 +45,7 @@ class History:
         idle_seconds = self.random.choice([0.6, 30, 30])
         limits = self.random.choice([Limits()] * 4 + [Limits(active_sessions=1, queue_length=2)])
         self._settings = Settings(placement, self.random.choice([1, 2]), idle_seconds, 0.5, limits)
+        self.checker.most_active = limits.active_sessions
         self._runtimes = []
         self._operations = []
         if crash_at is not None:
