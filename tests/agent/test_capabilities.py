@@ -306,7 +306,7 @@ async def test_deps_that_fail_are_named_and_tried_again(local, error):
         ({"window": 0}, "window of at least 1"),
         ({"fallback": [5]}, "needs a model"),
     ],
-    ids=str,
+    ids=lambda each: each if isinstance(each, str) else next(iter(each)),
 )
 def test_a_wrong_setting_says_what_is_wanted(settings, advice):
     with pytest.raises(ConfigurationError, match=advice):
