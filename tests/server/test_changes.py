@@ -59,7 +59,7 @@ async def test_frames_alone_keep_a_snapshot_current_and_history_shows_each_momen
 
 
 def test_the_random_histories_reach_every_kind_of_change():
-    histories = [random_history(seed, 120).entries for seed in range(8)]
+    histories = [random_history(seed, 120).entries for seed in range(24)]
     seen = {change.op for each in histories for changes in changes_of(each) for change in changes}
 
     assert len(seen) == 12

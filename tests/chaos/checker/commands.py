@@ -92,9 +92,7 @@ def _records_of(session, command):
             return [each for each in stops if each.run == command["run"]]
         case "cancel":
             stops = since_the_snapshot("run/stop_requested", intent="cancel")
-            # A queued turn has nothing to stop, and just ends.
-            ends = [each for each in since_the_snapshot("turn/cancelled") if each.run is None]
-            return [each for each in stops + ends if each.turn == command["turn"]]
+            return [each for each in stops if each.turn == command["turn"]]
         case "resume":
             resumes = since_the_snapshot("turn/resumed")
             return [each for each in resumes[:1] if each.turn == command["turn"]]
