@@ -1,5 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
+# Every actor is a process, and each would compile perdure anew.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: install demo test simulate chaos lint bench
 
@@ -14,9 +16,9 @@ install: .venv/.installed
 demo: install
 	$(BIN)/perdure serve
 
-# A file's tests share a runtime, so they stay in one process.
+# A file's tests share a runtime, so they stay in one process. A folder's do too, if kept in order.
 test: simulate
-	$(BIN)/pytest --numprocesses 2 --dist loadfile
+	$(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
 
 simulate: install
 	$(BIN)/python -m tests.simulation --histories 2000

@@ -25,6 +25,14 @@ _NAMES = "SELECT name FROM sqlite_master WHERE"
 _COLUMNS = 'SELECT name, type, "notnull", pk FROM pragma_table_info(?)'
 _INDEXED = "SELECT group_concat(name, ', ') FROM pragma_index_info(?)"
 
+# Starting Ray for each page would take minutes. Its agents must still be fit to travel.
+WITHOUT_RAY = """
+import perdure, perdure.testing.runtime as local
+from perdure.actors.agent.parcel import pack
+perdure.Runtime, perdure.AsyncRuntime = local.LocalRuntime, local.AsyncLocalRuntime
+local.resolve = lambda agent, resolve=local.resolve: pack(resolved := resolve(agent)) and resolved
+"""
+
 
 def code_of(path):
     """A page's examples are one script."""
@@ -42,7 +50,9 @@ def shown_output(path):
     ids=lambda path: path.name,
 )
 def test_examples_print_what_they_show(scripts, path):
-    assert scripts.run(code_of(path)).splitlines() == shown_output(path)
+    prelude = WITHOUT_RAY if path.suffix == ".md" else ""
+
+    assert scripts.run(prelude + code_of(path)).splitlines() == shown_output(path)
 
 
 def test_no_page_has_an_example_that_goes_unchecked():
