@@ -6,10 +6,12 @@ import json
 import math
 import traceback
 from collections import Counter, defaultdict
+from unittest.mock import ANY
 
 from perdure.projections import events as ev
 from perdure.projections.replay import from_checkpoint
 from perdure.projections.state import SessionState
+from perdure.projections.transcript import transcript
 from perdure.testing.processes import CURRENT
 from tests.rules.auditor import Auditor, check_context
 
@@ -45,6 +47,7 @@ class Checker:
         self.violations = []
         self.most_active = math.inf
         self.workers = {}
+        self.payloads = []  # of all logs, in the order of their commits
         self.logs = {}  # deleted ones too
         self._disk = disk
         self._checkpoint_every = checkpoint_every
@@ -79,7 +82,10 @@ class Checker:
         current = (log.info.epoch, self._disk.generation)
         assert append.fence[1:] == current, "promise 3: a replaced writer appended"
         if was_interrupted and auditor.state.status != "interrupted":
-            asked = any((record.key or "").startswith("request:") for record in append.records)
+            asked = any(
+                (each.key or "").startswith("request:") and each.type != ev.InputReceived.type
+                for each in append.records
+            )
             assert asked, "promise 5: an interrupted turn went on unasked"
         tail = log.info.head - (log.checkpoint.seq if log.checkpoint else 0)
         assert tail < self._checkpoint_every, "promise 8: a restart would read too much"
@@ -90,6 +96,7 @@ class Checker:
 
     @noted
     def _note(self, log_id, auditor, entry, copied):
+        self.payloads.append(entry.payload)
         match entry.payload:
             case ev.InputReceived(message=message):
                 landed = self._received[message.text]
@@ -131,11 +138,10 @@ class Checker:
     @noted
     def model_called(self, messages):
         check_context(messages)
-        if not any(each.text.endswith("screened") for each in messages):
-            ids = _ids(messages)
-            ids = ids if self._contexts[ids] else ids[:-1]  # a summary adds its prompt
-            assert self._contexts[ids], "promise 6: the model was called with no such dispatch"
-            self._contexts[ids] -= 1
+        ids = _ids(messages)
+        ids = ids if self._contexts[ids] else ids[:-1]  # a summary adds its prompt
+        assert self._contexts[ids], "promise 6: the model was called with no such dispatch"
+        self._contexts[ids] -= 1
 
     @noted
     def hook_saw(self, messages):
@@ -166,10 +172,36 @@ class Checker:
         self._copies.append(requests)
 
     @noted
-    def acknowledged(self, text, turn_id):
+    def acknowledged(self, text, turn_id=ANY):
         turns = list(self._received[text].values())
         assert turns, f"promise 1: {text!r} was acknowledged and is not in the store"
         assert turn_id in turns, f"promise 1: {text!r} was acknowledged with another turn"
+
+    @noted
+    def obeyed(self, since, kind, **fields):
+        """A command was acknowledged, so its event must be among those committed since it left."""
+        found = any(
+            isinstance(each, kind) and fields.items() <= vars(each).items()
+            for each in self.payloads[since:]
+        )
+        assert found, f"promise 1: {kind.type} {fields} was acknowledged and is not in the store"
+
+    @noted
+    def refused_again(self, text):
+        stored = self._received[text].keys() & self._disk.by_id.keys()
+        assert not stored, f"the repeat of {text!r} was refused"
+
+    @noted
+    def saw(self, snapshot):
+        log_id, seq = snapshot.cursor.split(":")
+        records = self.logs[log_id].records
+        assert int(seq) <= len(records), "promise 2: a snapshot is ahead of the store"
+        stored = transcript(map(ev.decode, records[: int(seq)]))
+        assert list(snapshot.messages) == stored, "promise 2: a snapshot differs from its log"
+
+    @noted
+    def replayed(self, log_id, state):
+        assert state == self._auditors[log_id].state, "checkpoint plus tail is not full replay"
 
     def refused(self, text):
         self._refused.append(text)
@@ -187,8 +219,11 @@ class Checker:
     @noted
     def told(self, outcome):
         told = (outcome.status, outcome.reason, outcome.text)
-        parked = outcome.reason == "PARKED"
-        assert parked or told in self._outcomes[outcome.turn_id], f"promise 2: {told} is not stored"
+        if outcome.reason == "PARKED":
+            statuses = {each[0] for each in self._outcomes[outcome.blocked_by]}
+            assert statuses & {"suspended", "interrupted"}, "promise 2: it is parked behind nothing"
+        else:
+            assert told in self._outcomes[outcome.turn_id], f"promise 2: {told} is not stored"
 
     # The end
 
@@ -223,7 +258,8 @@ def _where(error):
 
 
 def _ids(messages):
-    return tuple(each.id for each in messages)
+    """A user's message goes by its text, since the hook gives it a new id."""
+    return tuple(m.text.removesuffix(", screened") if m.role == "user" else m.id for m in messages)
 
 
 def _rests(state):

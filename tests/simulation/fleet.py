@@ -71,7 +71,7 @@ class FaultyFleet(LocalFleet):
         use = partial(method, *args, **keywords)
         if process and faults.strike("store error"):
             raise StoreError("The store is out of reach.")
-        if method.__name__ != "append":
+        if method.__name__ not in ("append", "activate", "delete"):
             result = await use()
             await faults.delay()
             return result
@@ -79,12 +79,12 @@ class FaultyFleet(LocalFleet):
         if faults.strike("late commit"):
             self._loop.call_later(faults.long_delay(), _commit_unasked, use)
             raise StoreError("The store did not answer in time.")
-        await use()
+        result = await use()
         self._history.crash_point("after a commit")
         await faults.delay()
         if faults.strike("lost commit reply"):
             raise StoreError("The connection broke during the commit.")
-        return None
+        return result
 
 
 def _arrive(answer, replies):

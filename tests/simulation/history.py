@@ -13,6 +13,7 @@ from perdure.actors.driver import Driver
 from perdure.actors.errors import closed_error
 from perdure.actors.settings import Charter, Settings
 from perdure.models import resolve
+from perdure.projections.replay import replay
 from perdure.testing.processes import CURRENT
 from tests.simulation.agent import AGENTS, HISTORY
 from tests.simulation.checker import Checker
@@ -88,20 +89,25 @@ class History:
         self._outside = contextvars.copy_context()
         await self._launch()
         people = [Person(self, self.random.choice("aab")) for _ in range(self.random.randint(1, 2))]
-        following = [asyncio.create_task(people[0].follow())] * (self.random.random() < 0.4)
+        if self.random.random() < 0.4:
+            asyncio.create_task(people[0].follow())  # noqa: RUF006 (the loop keeps every task)
         await asyncio.gather(*(each.act(self.random.randint(1, 4)) for each in people))
         await self._settle(0.3)
 
         self.faults.stop()
-        for task in following:
-            task.cancel()
-        await self._settle(SETTLING_SECONDS)
+        # A follower wakes no session, so this is still recovery with nobody's help.
+        await self._settle(SETTLING_SECONDS, people[0].lags)
+        if people[0].lags():
+            self.checker.violations.append("promise 2: a follower never caught up")
+        for id, log in list(self.disk.by_id.items()):
+            state, _ = await replay(SimulatedStore(self.disk), id, log.info.head)
+            self.checker.replayed(id, state)
         self.checker.finish()
         self.checker.check_refusals()
 
-    async def _settle(self, seconds):
+    async def _settle(self, seconds, lagging=bool):
         end, pause = self.loop.now + seconds, 0.05
-        while self.checker.restless() and self.loop.now < end:
+        while (self.checker.restless() or lagging()) and self.loop.now < end:
             await asyncio.sleep(pause := pause * 1.5)
 
     async def _tear_down(self):

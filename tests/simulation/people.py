@@ -10,9 +10,11 @@ from perdure import (
     StateError,
     StoreError,
     TurnFailedError,
+    TurnTimeoutError,
     UnavailableError,
 )
 from perdure.eventstore.store import SessionKey
+from perdure.projections import events as ev
 
 PATIENCE_SECONDS = 3
 UNSURE = (UnavailableError, StoreError, TimeoutError)
@@ -24,10 +26,12 @@ class Person:
         self._random = history.random
         self._checker = history.checker
         self._key = SessionKey("clerk", session_id)
+        self._followed = ("", 0)
 
     async def act(self, count):
         weights = {self._submit: 4, self._steer: 2, self._inject: 1, self._interrupt: 3}
         weights |= {self._cancel: 1.5, self._fork: 0.5, self._delete: 0.3}
+        weights |= {self._call: 1, self._look: 1}
         await self._submit()
         for _ in range(count):
             await asyncio.sleep(self._random.random() * self._random.choice([0.01, 0.06, 0.3]))
@@ -43,17 +47,22 @@ class Person:
 
     async def follow(self):
         """As the page does: from where it left off, whatever breaks."""
-        cursor, seq = 0, 0
+        cursor, seq, key = 0, 0, self._key
         while True:
             try:
-                async for event in self._chat.events(cursor, follow=True):
+                chat = AsyncSession(self._history.driver, key, None)
+                async for event in chat.events(cursor, follow=True):
                     self._checker.shown(event, after=seq)
-                    cursor, seq = event.event_id, event.seq
+                    cursor, seq = self._followed = event.event_id, event.seq
                 return
             except InputError:
                 return  # the session was deleted
             except PerdureError:
                 await asyncio.sleep(0.2)
+
+    def lags(self):
+        log = self._history.disk.by_id.get(self._followed[0].partition(":")[0])
+        return log is not None and self._followed[1] < log.info.head
 
     @property
     def _chat(self):
@@ -68,6 +77,22 @@ class Person:
                     outcome = failed.outcome
                 self._checker.told(outcome)
 
+    async def _call(self):
+        text = self._checker.new_message()
+        try:
+            outcome = await self._chat.call(text, timeout=self._random.random() * 0.2)
+        except TurnFailedError as failed:
+            outcome = failed.outcome
+        except TurnTimeoutError:
+            self._checker.acknowledged(text)
+            return
+        self._checker.acknowledged(text, outcome.turn_id)
+        self._checker.told(outcome)
+
+    async def _look(self):
+        if (snapshot := await self._chat.snapshot()).items:
+            self._checker.saw(snapshot)
+
     async def _steer(self):
         await self._say(AsyncSession.steer)
 
@@ -76,7 +101,7 @@ class Person:
 
     async def _say(self, say):
         """One who is not sure sends it again, and so does one who double-clicks."""
-        text, turn = self._checker.new_message(), None
+        text, turn, landed = self._checker.new_message(), None, False
         for attempt in range(3):
             try:
                 async with asyncio.timeout(PATIENCE_SECONDS):
@@ -84,33 +109,46 @@ class Person:
             except (InputError, StateError):
                 if not attempt:
                     self._checker.refused(text)
+                elif landed:
+                    self._checker.refused_again(text)
                 break
             except UNSURE:
                 continue
             self._checker.acknowledged(text, turn and turn.id)
+            landed = True
             if self._random.random() < 0.85:
                 break
         return turn
 
+    async def _order(self, command, kind, **fields):
+        since = len(self._checker.payloads)
+        if await command:
+            self._checker.obeyed(since, kind, **fields)
+
     async def _interrupt(self):
-        await self._chat.interrupt()
+        await self._order(self._chat.interrupt(), ev.StopRequested, intent="interrupt")
 
     async def _cancel(self):
         queued = [each.turn_id for each in self._checker.state_of(self._key).queue]
-        await self._chat.cancel(turn_id=self._random.choice([None, *queued]))
+        cancel = self._chat.cancel(turn_id=self._random.choice([None, *queued]))
+        await self._order(cancel, ev.StopRequested, intent="cancel")
 
     async def _settle(self):
+        chat = self._chat
         if not (pending := self._checker.state_of(self._key).pending):
-            await self._chat.resume()
+            await self._order(chat.resume(), ev.TurnResumed)
             return
         request = self._random.choice(pending)
+        id, call = request.request_id, {"tool_call_id": request.call_id}
         if request.kind == "unknown_outcome":
-            verdict = self._random.choice([{"rerun": True}, {"result": "seen"}, {"error": "no"}])
-            await self._chat.reconcile(request.request_id, **verdict)
+            way, value = self._random.choice([("rerun", True), ("result", "seen"), ("error", "no")])
+            reconcile = chat.reconcile(id, **{way: value})
+            await self._order(reconcile, ev.RecoveryApplied, decision=way, **call)
         elif request.kind == "confirmation":
-            await self._chat.respond(request.request_id, self._random.random() < 0.8)
+            yes = self._random.random() < 0.8
+            await self._order(chat.respond(id, yes), ev.ToolDecided, approved=yes, by=None, **call)
         else:
-            await self._chat.respond(request.request_id, "an answer")
+            await self._order(chat.respond(id, "an answer"), ev.InteractionResolved, request_id=id)
 
     async def _fork(self):
         self._key = (await self._chat.fork(f"{self._key.id}+"))._key

@@ -3,7 +3,7 @@
 import pytest
 
 from perdure.actors.agent import worker
-from perdure.actors.session import live, react
+from perdure.actors.session import live, react, rules
 from perdure.actors.session.commands import Receipt
 from perdure.actors.session.live import LiveSession
 from perdure.projections import events as ev
@@ -83,6 +83,20 @@ def rerun_an_unsafe_tool(patch):
     patch(react, "ask", never_doubt)
 
 
+def take_a_denial_for_an_approval(patch):
+    judge = rules._judge
+    patch(rules, "_judge", lambda d, call, verdict: judge(d, call, verdict._replace(approved=True)))
+
+
+def resume_on_any_message(patch):
+    def say(d, command, say=rules._say):
+        say(d, command)
+        if d.state.status == "interrupted" and not d.state.pending:
+            react.resume(d)
+
+    patch(rules, "_say", say)
+
+
 def forget_to_wake(patch):
     patch(live, "Summary", lambda *fields, whole=live.Summary: whole(*fields[:-1]))
 
@@ -109,6 +123,8 @@ MUTANTS = {
     show_before_the_commit: "promise 2: an event was shown before its commit",
     drop_deduplication: "landed twice",
     rerun_an_unsafe_tool: "promise 4: an unsafe tool ran again unasked",
+    take_a_denial_for_an_approval: "promise 1: tool/decision",
+    resume_on_any_message: "promise 5: an interrupted turn went on unasked",
     forget_to_wake: "never came to rest",
     leave_the_queue_out_of_checkpoints: "a checkpoint differs from full replay",
     leave_a_result_out_of_the_context: "promise 7",
