@@ -58,6 +58,15 @@ def with_sources(blocks: Iterable[B], change: Callable[[Source], Source]) -> tup
     return tuple(map(changed, blocks))
 
 
+def chars_of(blocks: Iterable[Block]) -> int:
+    """Of a message's text and addresses, which stay in it when its data is detached."""
+    return sum(
+        len(each.text if isinstance(each, Text) else getattr(each.source, "url", ""))
+        for each in blocks
+        if isinstance(each, Text | Media)
+    )
+
+
 async def read_media(store: EventStore, log_id: str, id: str) -> str | None:
     """Its base64."""
     if (record := await store.find(log_id, media_key(id))) is None:

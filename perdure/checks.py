@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from perdure.actors import limits
 from perdure.actors.errors import InputError
-from perdure.actors.media import detach
+from perdure.actors.media import chars_of, detach
 from perdure.actors.settings import ONE_OFF
 from perdure.actors.text import as_text, storable
 from perdure.projections.events import MediaStored
@@ -63,7 +63,7 @@ def checked_message(value: object) -> tuple[tuple[Part, ...], tuple[MediaStored,
             parts.append(each)
     if not parts or len(parts) > limits.PARTS:
         raise InputError(f"A message has 1 to {limits.PARTS:,} parts that are not blank.")
-    _within_limit("".join(each.text for each in parts if each.type == "text"), "message")
+    _check_size(chars_of(parts), "message")
     return detach(parts)
 
 
@@ -86,9 +86,13 @@ def checked_timeout(value: object) -> float | None:
 
 
 def _within_limit(text: str, what: str) -> str:
-    if len(text) > (most := limits.in_force().message_chars):
+    _check_size(len(text), what)
+    return text
+
+
+def _check_size(chars: int, what: str) -> None:
+    if chars > (most := limits.in_force().message_chars):
         raise InputError(
-            f"The {what} has {len(text):,} characters, and the limit is {most:,} (message_chars). "
+            f"The {what} has {chars:,} characters, and the limit is {most:,} (message_chars). "
             "Send it in parts, or let a tool read it."
         )
-    return text

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from pydantic import TypeAdapter, ValidationError
 
 from perdure.actors.driver import Driver
-from perdure.actors.errors import ConfigurationError
+from perdure.actors.errors import ConfigurationError, UnavailableError
 from perdure.actors.session.commands import Cancel, Command, Receipt, Request, Update, is_large
 from perdure.actors.session.host import SessionHost
 from perdure.actors.text import problems
@@ -18,7 +18,7 @@ from perdure.eventstore.errors import PerdureError
 from perdure.eventstore.events import new_id
 from perdure.eventstore.store import SessionKey
 from perdure.following import unseen_records
-from perdure.projections.turns import Outcome
+from perdure.projections.turns import Outcome, read_outcome
 
 
 class TurnFailedError(PerdureError):
@@ -109,9 +109,19 @@ class AsyncTurn:
         return await send(self._driver, self._key, Cancel(self.id)) is not None
 
     async def _watch(self, after: int | None) -> Update:
-        return await self._driver.router.to_session(
-            self._key, lambda host: host.ask(SessionHost.watch, self._key, after, self.id)
-        )
+        try:
+            return await self._driver.router.to_session(
+                self._key, lambda host: host.ask(SessionHost.watch, self._key, after, self.id)
+            )
+        except UnavailableError:
+            # A turn that is over needs no room in an actor.
+            store, log_id = self._driver.store, self._receipt.log_id
+            ended = await read_outcome(store, log_id, self.id)
+            log = await store.describe(self._key)
+            # One that failed may have been resumed since.
+            if log and ended and (ended.status != "failed" or log.summary.status == "failed"):
+                return Update(log_id, log.head, (), ended)
+            raise
 
     def __repr__(self) -> str:
         return f"<Turn {self.id}>"

@@ -3,6 +3,7 @@
 from typing import Any, Literal, NamedTuple
 
 from perdure.actors import limits
+from perdure.actors.media import chars_of
 from perdure.eventstore.events import Record
 from perdure.eventstore.store import SessionKey
 from perdure.projections.events import MediaStored
@@ -16,10 +17,6 @@ class Say(NamedTuple):
     content: tuple[Part, ...] | None
     media: tuple[MediaStored, ...] = ()  # the data that `content` refers to
     output_schema: dict[str, Any] | None = None
-
-    @property
-    def text_chars(self) -> int:
-        return sum(len(each.text) for each in self.content or () if each.type == "text")
 
 
 class Interrupt(NamedTuple):
@@ -70,7 +67,7 @@ Command = Say | Interrupt | Cancel | Resume | Respond | Reconcile | Fork
 def is_large(command: Command) -> bool:
     match command:
         case Say():
-            chars = command.text_chars + sum(len(each.data) for each in command.media)
+            chars = chars_of(command.content or ()) + sum(len(each.data) for each in command.media)
         case Respond(answer=str(text)) | Reconcile(text=text):
             chars = len(text)
         case _:

@@ -7,6 +7,7 @@ path of its own: it is `decide` with no input, on the state that replay gave.
 from perdure.actors import limits
 from perdure.actors.effects import Effect, Reason, Report, RunTool
 from perdure.actors.errors import InputError, StateError, StillStoppingError, check_user
+from perdure.actors.media import chars_of
 from perdure.actors.session import commands as cmd
 from perdure.actors.session import react, reports
 from perdure.actors.session.decision import Decision, World
@@ -154,10 +155,10 @@ def _say(d: Decision, say: cmd.Say) -> None:
 
 def _check_room(d: Decision, say: cmd.Say) -> None:
     queued, inputs, most = [each.message for each in d.state.queue], d.state.inputs, d.world.limits
-    waiting = sum(len(each.text) for each in (*queued, *inputs) if each)
+    waiting = sum(chars_of(each.content) for each in (*queued, *inputs) if each)
     if (count := len(queued if say.kind == "submit" else inputs)) >= most.queue_length:
         full = f"{count} messages are already waiting in this session (the limit queue_length)"
-    elif waiting and waiting + say.text_chars > most.queue_chars:
+    elif waiting and waiting + chars_of(say.content or ()) > most.queue_chars:
         full = f"{waiting:,} characters are already waiting in this session (the limit queue_chars)"
     else:
         return

@@ -3,8 +3,8 @@
 from fastapi import APIRouter
 
 from perdure.actors.errors import InputError
+from perdure.actors.text import as_text
 from perdure.approvals import Approve, Deny
-from perdure.checks import checked_result
 from perdure.eventstore.events import new_id
 from perdure.server import schemas
 from perdure.server.targets import ForSession
@@ -40,7 +40,7 @@ async def inject(target: ForSession, body: schemas.Input) -> schemas.Accepted:
 async def answer(target: ForSession, body: schemas.Answer) -> schemas.Task:
     """Answer a pending request of kind `question` or `external_execution`."""
     # As text, so that `true` cannot pass for an approval.
-    turn = await target.session.respond(body.request_id, checked_result(body.output, "answer"))
+    turn = await target.session.respond(body.request_id, as_text(body.output))
     return await target.views.task(turn.id)
 
 

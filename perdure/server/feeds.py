@@ -32,17 +32,23 @@ class Feeds:
         self._feeds: dict[str, _Feed] = {}
         self._streams = 0
 
-    def check_room(self, most: int) -> None:
+    @contextlib.contextmanager
+    def room(self, most: int) -> Iterator[None]:
+        """A place for one stream."""
         if self._streams >= most:
             raise UnavailableError(
                 f"{most:,} streams are open already, which is the limit streams. Try again later."
             )
+        self._streams += 1
+        try:
+            yield
+        finally:
+            self._streams -= 1
 
     async def stream(
         self, driver: Driver, key: SessionKey, user: str | None, log: LogInfo | None, after: int
     ) -> AsyncGenerator[bytes, None]:
         """It ends with the log or the runtime, and a client that reconnects is then told why."""
-        self._streams += 1
         try:
             yield ServerSentEvent(comment="connected", sep=LINE_END).encode()
             log = log or await following.wait_for_log(driver, key, user)
@@ -56,8 +62,6 @@ class Feeds:
             yield ServerSentEvent(data, event="error", sep=LINE_END).encode()
         except PerdureError as error:
             logger.debug("A stream ended: %s", error)
-        finally:
-            self._streams -= 1
 
     @contextlib.contextmanager
     def _joined(self, driver: Driver, log: LogInfo, after: int) -> Iterator["_Feed"]:

@@ -1,8 +1,9 @@
 """The routes that read. None of them starts or stops any work."""
 
+from collections.abc import AsyncIterator
 from typing import Annotated
 
-from fastapi import APIRouter, Header, Query, Response
+from fastapi import APIRouter, Depends, Header, Query, Response
 from sse_starlette import EventSourceResponse, ServerSentEvent
 
 from perdure import reading
@@ -104,8 +105,14 @@ async def media(target: ForSession, media_id: str) -> Response:
         return problem(403 if isinstance(error, AccessError) else 404, str(error))
 
 
+async def _room_for_a_stream(caller: ForCaller) -> AsyncIterator[None]:
+    with caller.service.feeds.room(caller.service.driver.limits.streams):
+        yield  # until the response has ended
+
+
 @router.get(
     "/{session_id}/stream",
+    dependencies=[Depends(_room_for_a_stream)],
     response_class=_EventStream,
     status_code=200,
     responses={200: {"model": schemas.StreamFrame, "description": "The data of each event."}},
@@ -115,7 +122,6 @@ async def stream(
 ) -> EventSourceResponse:
     """Each event once it is committed, from the later of `after` and `Last-Event-ID`."""
     service, key, user = target.caller.service, target.key, target.caller.user
-    service.feeds.check_room(service.driver.limits.streams)
     log = await reading.describe(service.driver.store, key, user)
     # Browsers send this header as UTF-8, and Starlette reads headers as Latin-1.
     last = (last_event_id or "").encode("latin-1").decode(errors="replace")

@@ -33,6 +33,8 @@ def every_crash() -> Iterator[Crash]:
             if commit == 1:
                 raise ConfigurationError(
                     "The first crash never happened, so nothing was tested. Pass each one to "
-                    "LocalRuntime(..., crash=crash), and send that runtime a message."
+                    "LocalRuntime(..., crash=crash), and send that runtime a message. "
+                    "Use a `for` loop: each crash depends on the run before, so they "
+                    "cannot be listed."
                 )
             return

@@ -140,6 +140,30 @@ async def test_busy_sessions_keep_others_out_and_idle_ones_make_room(local):
     assert len(local.host._sessions) <= 2
 
 
+async def test_a_turn_that_is_over_is_read_without_room_for_its_session(local):
+    model = Script("First", [asyncio.Event()])
+    chat = await local.start(model, limits=Limits(active_sessions=1))
+    await (turn := await chat.submit("Go")).wait()
+
+    await local.session("busy").submit("Go")
+
+    assert (await turn.wait()).text == "First"
+    assert [event async for event in turn.events()][-1].type == "turn/completed"
+
+
+async def test_addresses_count_as_text(local):
+    limits = Limits(message_chars=100, queue_chars=100)
+    chat = await local.start(Script([asyncio.Event()]), limits=limits)
+    link = Image.from_url("https://example.com/".ljust(60, "a"))
+    for _ in ("running", "queued"):
+        await chat.submit(link)
+
+    with pytest.raises(InputError, match="message_chars"):
+        await chat.submit([link, link])
+    with pytest.raises(StateError, match="queue_chars"):
+        await chat.submit(link)
+
+
 async def test_a_burst_of_large_messages_reaches_the_actors_a_few_at_a_time(local, monkeypatch):
     under_way, most, command = set(), [], SessionHost.command
 

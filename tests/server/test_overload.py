@@ -8,8 +8,9 @@ import pytest
 
 from perdure import Agent, ConfigurationError, Limits
 from perdure.cli.serving import _limits_of
-from perdure.server import create_app
+from perdure.server import create_app, intake
 from perdure.testing import AsyncLocalRuntime
+from tests.agent.local import until
 from tests.server.client import ok, refusal
 
 MIB = 2**20
@@ -57,6 +58,43 @@ async def test_a_flood_of_endless_bodies_is_refused_and_the_server_goes_on(clien
     assert {each.headers["retry-after"] for each in answers if each.status_code == 503} == {"1"}
     assert peak() < 200 * MIB  # each could hold 16 MiB
     ok(await client.post(INJECT, json={"message": "x" * 9_000_000}))
+
+
+async def test_stalled_uploads_keep_no_small_request_out_and_are_given_up(client, monkeypatch):
+    stalled = []
+
+    async def stalling():
+        yield b" " * 16 * MIB
+        stalled.append(1)
+        await asyncio.Event().wait()
+
+    uploads = asyncio.gather(
+        *(client.post(INJECT, content=stalling(), headers=JSON) for _ in "abcd")
+    )
+    await until(lambda: len(stalled) == 4)
+
+    ok(await client.post(INJECT, json={"message": "small"}))
+    assert (await client.post(INJECT, json={"message": "x" * MIB})).status_code == 503
+    uploads.cancel()
+    await asyncio.wait([uploads])
+    monkeypatch.setattr(intake, "UPLOAD_SECONDS", 0.01)
+    assert (await client.post(INJECT, content=stalling(), headers=JSON)).status_code == 408
+
+
+async def test_a_burst_of_streams_does_not_get_past_their_limit():
+    async with AsyncLocalRuntime(
+        [Agent("demo", model="demo")], limits=Limits(streams=2)
+    ) as runtime:
+        transport = httpx.ASGITransport(create_app(runtime))
+        async with httpx.AsyncClient(transport=transport, base_url="http://localhost") as client:
+            opens = [asyncio.create_task(client.get("/api/sessions/a/stream")) for _ in range(20)]
+
+            await until(lambda: sum(each.done() for each in opens) == 18)
+
+            assert {each.result().status_code for each in opens if each.done()} == {503}
+            for each in opens:
+                each.cancel()
+            await asyncio.wait(opens)
 
 
 async def test_a_body_that_is_nested_without_end_is_refused(client):
