@@ -181,13 +181,19 @@ class EventStore(ABC):
         backward: bool = False,
         types: Collection[str] | None = None,
     ) -> AsyncIterator[Record]:
-        """A whole range, read in pages. Without `types`, a missing event is an error."""
+        """A whole range, read in pages. A log that is deleted meanwhile is an error.
+
+        So is a missing event, without `types`.
+        """
         while after < through:
             page = await self.read(
                 log_id, after=after, through=through, backward=backward, types=types
             )
             if types is None:
                 _check_gapless(page, range(after + 1, through + 1), backward)
+            elif not page:  # which is also how a deleted log reads
+                last = await self.read(log_id, after=through - 1, through=through)
+                _check_gapless(last, range(through, through + 1), backward)
             for record in page:
                 yield record
             if len(page) < PAGE:

@@ -415,9 +415,13 @@ async def test_a_scan_by_type_crosses_pages_and_gaps(store):
     assert seqs(await writer.scan(types=["wanted"], backward=True)) == wanted[::-1]
 
 
-async def test_a_scan_of_a_log_that_is_deleted_meanwhile_does_not_pass_for_whole(store):
-    writer = await written(store, count=PAGE + 1)
-    scan = store.scan(writer.id, after=0, through=writer.head)
+@pytest.mark.parametrize("backward", [False, True])
+@pytest.mark.parametrize("types", [None, ["wanted"]])
+async def test_a_scan_of_a_log_that_is_deleted_meanwhile_does_not_pass_for_whole(
+    store, types, backward
+):
+    writer = await written(store, count=PAGE + 1, type="wanted")
+    scan = store.scan(writer.id, after=0, through=writer.head, types=types, backward=backward)
     await anext(scan)
 
     await store.delete(writer.fence)
