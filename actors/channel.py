@@ -186,7 +186,7 @@ class Server:
         self._expiry = asyncio.create_task(self._expire())
 
     def open(self, channel: str) -> None:
-        self._ports[channel] = _Port()
+        self._ports.setdefault(channel, _Port())
 
     async def exchange(self, channel: str, serial: int, requests: bytes) -> bytes:
         if (port := self._ports.get(channel)) is None:

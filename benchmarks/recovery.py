@@ -26,7 +26,6 @@ from tests.support import sigkill, tree
 ACTOR_TARGET_SECONDS = 2
 RESTART_TARGET_SECONDS = 1  # more than a plain start
 STEADY_SECONDS = 1  # of streaming before a kill, so that no start-up is still under way
-SPARE_SECONDS = 10  # by then the runtime has its spare process
 STORE = "store.db"
 
 
@@ -40,7 +39,6 @@ class Delay(NamedTuple):
 class Round(NamedTuple):
     session_actor: Delay
     agent_actor: Delay
-    agent_actor_again: Delay
     plain_start: Delay
     one_open_turn: Delay
     first_of_many: Delay
@@ -68,8 +66,8 @@ class Driver:
         host = max(before, key=lambda actor: written(actor) - before[actor])
         return self._from_killing(host, of_a_new_call=False)
 
-    def from_killing_the_agent_actor(self, after_seconds: float) -> Delay:
-        time.sleep(after_seconds)
+    def from_killing_the_agent_actor(self) -> Delay:
+        time.sleep(STEADY_SECONDS)
         [actor] = actors("AgentActor", self.process.pid)
         # The dead call's last chunks may still be on their way, and are no recovery.
         return self._from_killing(actor, of_a_new_call=True)
@@ -119,15 +117,14 @@ def measure(quiet: Path, crowded: Path, open_turns: int) -> Round:
     with copy_of(quiet) as folder:
         with launched(folder, "talk") as driver:
             [plain_start] = driver.from_launch()
-            agent_actor = driver.from_killing_the_agent_actor(SPARE_SECONDS)
-            again = driver.from_killing_the_agent_actor(STEADY_SECONDS)
+            agent_actor = driver.from_killing_the_agent_actor()
             session_actor = driver.from_killing_the_session_actor()
         with launched(folder) as driver:
             [one_open_turn] = driver.from_launch()
     with copy_of(crowded) as folder, launched(folder) as driver:
         bounds = list(zip(*driver.from_launch(open_turns), strict=True))
     first, last = Delay(*map(min, bounds)), Delay(*map(max, bounds))
-    figures = Round(session_actor, agent_actor, again, plain_start, one_open_turn, first, last)
+    figures = Round(session_actor, agent_actor, plain_start, one_open_turn, first, last)
     print({name: round(n.at_most, 2) for name, n in figures._asdict().items()}, file=sys.stderr)
     return figures
 
@@ -147,7 +144,6 @@ def tabulate(rounds: list[Round], sessions: int, open_turns: int) -> Table:
     target = f"under {ACTOR_TARGET_SECONDS} s"
     table.add_row("a SIGKILL of the session actor", median("session_actor"), "", target)
     table.add_row("a SIGKILL of the agent actor", median("agent_actor"), "", target)
-    table.add_row("another, before a new spare is ready", median("agent_actor_again"), "", target)
     table.add_row("a plain start", median("plain_start"))
     many = f"{open_turns:,} open turns in {sessions:,} sessions"
     target = f"under {RESTART_TARGET_SECONDS} s more"

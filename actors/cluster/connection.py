@@ -159,7 +159,7 @@ def _start_head(teardown: contextlib.ExitStack) -> Embedded:
     lease.lock(shared=True)
     with tempfile.TemporaryFile("w+", errors="replace") as errors:
         process = subprocess.Popen(
-            [sys.executable, "-P", head.__file__, folder],
+            head.command(folder),
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
             stderr=errors,

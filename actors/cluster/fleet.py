@@ -23,8 +23,7 @@ from perdure.eventstore.threads import in_daemon_thread
 
 GC_AFTER_ALLOCATIONS = 50_000
 ISOLATED_CALL_CPUS = 0.1  # tools mostly wait, so ten to a core
-SPARE_AFTER_SECONDS = 5  # a short script need not pay for one
-_SPARE = "spare"
+FIRST_REOPEN_SECONDS = 0.2
 
 # By name, since each of these modules imports this one.
 _CLASSES: dict[Role, str] = {
@@ -46,7 +45,6 @@ class Actor:
         # A socket's path must be short. Ray has checked its own, whose name is as long as ours.
         node: Any = ray._private.worker._global_node
         self._path = Path(node.plasma_store_socket_name).with_name(new_id())
-        self._spare = asyncio.create_task(RayFleet(charter).replace_the_spare(name))
         self._listener = shortcut.Listener(self._server, self._path)
 
     async def _start(self, charter: Charter, name: str) -> object:
@@ -91,17 +89,6 @@ class RayFleet(Fleet):
             options["scheduling_strategy"] = self._node
         return remote.options(**options).remote(*args)
 
-    async def replace_the_spare(self, used_by: str) -> None:
-        """Have an unused process ready, which saves the next actor to start most of its time.
-
-        For a task that finds no process, Ray starts two and keeps the one that it does not use. A
-        second task would use that up, so of actors that start together only the last sends one.
-        """
-        self.remember(_SPARE, used_by)
-        await asyncio.sleep(SPARE_AFTER_SECONDS)
-        if self.recall(_SPARE) == used_by:
-            self.run_task({"num_cpus": 0}, lambda: None)
-
     def handle(self, name: str) -> Any:
         return ray.get_actor(name, namespace=self._namespace)
 
@@ -110,7 +97,7 @@ class RayFleet(Fleet):
         async def open_channel(channel: str) -> AsyncIterator[Exchange]:
             # If Ray's head has died, this never returns.
             actor = await asyncio.wrap_future(in_daemon_thread(partial(self.handle, name)))
-            path = await actor.open.remote(channel)
+            path = await _open(actor, channel)
             async with contextlib.AsyncExitStack() as exits:
                 try:
                     exchange = await exits.enter_async_context(shortcut.connect(path, channel))
@@ -144,3 +131,12 @@ class RayFleet(Fleet):
     def recall(self, name: str) -> Any:
         stored = kv._internal_kv_get(name, namespace=self._namespace)
         return stored and pickle.loads(stored)
+
+
+async def _open(actor: Any, channel: str) -> str:
+    """A call to a process that has just died fails only seconds after its successor is up."""
+    patience = FIRST_REOPEN_SECONDS
+    while True:
+        with contextlib.suppress(TimeoutError):
+            return await asyncio.wait_for(actor.open.remote(channel), patience)
+        patience *= 1.5

@@ -1,22 +1,26 @@
-"""The embedded Ray's head, run as a script: `python -P head.py FOLDER`.
+"""The embedded Ray's head.
 
 It prints its address, and ends everything that it started once no driver holds the lease in
-FOLDER. Being a process of its own, it can do that after a driver is killed, and can stay for a
-driver that joined later. It imports nothing of perdure's, to start quickly.
+its folder. Being a process of its own, it can do that after a driver is killed, and can stay for a
+driver that joined later.
 """
 
 import contextlib
 import ctypes
 import fcntl
+import gc
+import importlib
 import os
 import shutil
 import signal
+import socket
 import sys
 import threading
 from pathlib import Path
-from typing import Any
 
 import psutil
+
+from perdure.actors.cluster import forking
 
 LEASE = "lease"
 
@@ -39,33 +43,55 @@ SWITCHES = {
     "RAY_DISABLE_FAILURE_SIGNAL_HANDLER": "1",
 }
 _PR_SET_CHILD_SUBREAPER = 36
+_PRELOADED = (
+    "ray.dag.compiled_dag_node",
+    "perdure.actors.agent.actor",
+    "perdure.actors.session.actor",
+    "perdure.actors.supervisor.actor",
+    "perdure.eventstore.sqlite",
+    "sqlalchemy.dialects.sqlite.aiosqlite",
+)
 
 
-def start_node() -> Any:
-    os.environ.update(SWITCHES)
-    from ray._private.authentication import authentication_token_setup
-    from ray._private.node import Node
-    from ray._private.parameter import RayParams
-
-    class NodeWithoutApiServer(Node):
-        def start_api_server(self, **_: Any) -> None:
-            """It asks cloud metadata addresses where it is, even with the dashboard off."""
-
-    authentication_token_setup.ensure_token_if_auth_enabled()
-    return NodeWithoutApiServer(RayParams(no_monitor=True), head=True, shutdown_at_exit=False)
+def command(folder: Path) -> list[str]:
+    """It finds its modules where this process does, since the actors are forked from it."""
+    code = (
+        "import gc, sys; gc.disable(); own, sys.path[:] = sys.path[:], sys.argv[2:]; "
+        f"import {__name__} as head; head.main(sys.argv[1], own)"
+    )
+    return [sys.executable, "-P", "-c", code, str(folder), *sys.path]
 
 
-def main(folder: Path) -> None:
-    if sys.platform == "linux":
-        # Orphans of workers and tools then stay our descendants, where we can find them.
-        ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1)
+def main(folder: str, workers_path: list[str]) -> None:
+    if sys.platform != "linux":  # elsewhere the system's own libraries do not survive a fork
+        return _lead(Path(folder), None, set())
+    # Orphans of workers and tools then stay our descendants, where we can find them.
+    ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1)
+    importlib.import_module("ray")  # before the fork, so that it is loaded once
+    with socket.socket(socket.AF_UNIX) as listener:
+        listener.bind(path := str(Path(folder, "fork")))
+        listener.listen()
+        if (fork_server := os.fork()) == 0:
+            os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # the driver reads ours to its end
+            for module in _PRELOADED:
+                importlib.import_module(module)
+            sys.path[:] = workers_path  # Ray adds each driver's folders for its own actors
+            _resume_collecting()
+            return forking.serve(listener)
+    return _lead(Path(folder), path, {fork_server})
+
+
+def _lead(folder: Path, fork_server: str | None, vital: set[int]) -> None:
+    from perdure.actors.cluster.node import start_node
+
+    _resume_collecting()
     over = threading.Event()
     signal.signal(signal.SIGTERM, lambda *_: over.set())
     try:
         lease = (folder / LEASE).open()
-        node = start_node()
+        node = start_node(fork_server)
         print(node.gcs_address, flush=True)
-        vital = {node.all_processes[name][0].process.pid for name in ("gcs_server", "raylet")}
+        vital |= {node.all_processes[name][0].process.pid for name in ("gcs_server", "raylet")}
 
         def wait_for_drivers_to_leave() -> None:
             fcntl.flock(lease, fcntl.LOCK_EX)
@@ -85,6 +111,12 @@ def main(folder: Path) -> None:
     os._exit(0)  # Ray's threads would wait for the processes that are gone
 
 
+def _resume_collecting() -> None:
+    """Imports leave little garbage, and going through them would unshare the forks' pages."""
+    gc.freeze()
+    gc.enable()
+
+
 def _kill_descendants() -> None:
     for _ in range(10):  # one may fork between the listing and the signal
         if not (descendants := psutil.Process().children(recursive=True)):
@@ -93,7 +125,3 @@ def _kill_descendants() -> None:
             with contextlib.suppress(psutil.Error):
                 process.kill()
         psutil.wait_procs(descendants, timeout=1)
-
-
-if __name__ == "__main__":
-    main(Path(sys.argv[1]))

@@ -8,7 +8,9 @@ from pathlib import Path
 import psutil
 import pytest
 
+from perdure import Agent, Runtime
 from perdure.actors.cluster.output import OutputFilter
+from tests.runtime.observe import actors
 from tests.support import is_running, tree, wait_until
 
 WAITING_DRIVER = """
@@ -116,6 +118,16 @@ def test_a_script_goes_on_after_ctrl_c_during_the_start_and_after_rays_death(scr
     assert output == "[]\nThe embedded Ray has died\ncompleted\n"
 
 
+def test_actors_are_forks_of_a_process_that_is_safe_to_fork(shared_ray, store):
+    with Runtime([Agent("a", model="demo")], store=store):
+        started = wait_until(lambda: actors("AgentActor")) + actors("SessionActor")
+        [fork_server] = {actor.parent() for actor in started}
+
+        assert fork_server.parent().pid == shared_ray.embedded.pid
+        assert fork_server.num_threads() == 1
+        assert [os.getpgid(actor.pid) for actor in started] == [actor.pid for actor in started]
+
+
 def test_what_tools_print_is_shown_and_what_ray_prints_as_it_ends_them_is_not(capsys):
     show = OutputFilter()
     abort = "terminate called after throwing an instance of 'std::bad_optional_access'"
@@ -184,8 +196,9 @@ def test_a_ray_that_is_already_initialised_is_used_and_left_running(scripts):
         os.environ.update(head.SWITCHES)
         import ray
         from perdure import Agent, Runtime
+        from perdure.actors.cluster.node import start_node
 
-        node = head.start_node()
+        node = start_node()
         ray.init(node.gcs_address, logging_level=logging.ERROR, log_to_driver=False)
         agent = Agent("a", model="demo")
         for _ in range(2):
