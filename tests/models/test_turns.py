@@ -35,7 +35,7 @@ def asked(tmp_path):
 
 
 @pytest.fixture
-def runtime(shared_ray, server, asked, tmp_path, monkeypatch):
+def start(shared_ray, server, asked, tmp_path, monkeypatch):
     def weather(city: str) -> str:
         """Today's weather in a city."""
         with asked.open("a") as file:
@@ -47,7 +47,12 @@ def runtime(shared_ray, server, asked, tmp_path, monkeypatch):
     helper = Agent(
         "helper", model="openai:small", instructions="Be brief.", tools=[weather], options=options
     )
-    with Runtime([helper], store=tmp_path / "store" / "chat.db", pool_size=1) as runtime:
+    return lambda: Runtime([helper], store=tmp_path / "store" / "chat.db", pool_size=1)
+
+
+@pytest.fixture
+def runtime(start):
+    with start() as runtime:
         yield runtime
 
 
@@ -77,7 +82,9 @@ def test_parallel_calls_with_one_id_each_get_their_own_result(chat, server):
     ]
 
 
-def test_an_interrupt_closes_the_request_and_keeps_the_partial_text_marked(chat, server):
+def test_an_interrupt_closes_the_request_and_keeps_the_partial_text_marked(
+    start, runtime, chat, server
+):
     server.will_stream(text("Once upon "), text("a time"), STALL)
     turn = chat.submit("Tell a story.")
     wait_until(lambda: [item.text for item in chat.snapshot().items][1:] == ["Once upon a time"])
@@ -88,9 +95,12 @@ def test_an_interrupt_closes_the_request_and_keeps_the_partial_text_marked(chat,
     # Well within the grace period that a running tool would get.
     assert server.hung_up.wait(3)
     assert turn.wait(PATIENCE_SECONDS).status == "interrupted"
-    partial = chat.snapshot().items[-1]
+    runtime.close()
+    with start() as restarted:
+        snapshot = restarted.session("helper", "chat").snapshot()
+    partial = snapshot.items[-1]
     assert (partial.text, partial.status) == ("Once upon a time", "interrupted")
-    assert len(server.requests) == 1
+    assert (snapshot.status, len(server.requests)) == ("interrupted", 1)
 
 
 def test_no_call_of_a_broken_stream_runs_and_it_is_retried(chat, server, asked):

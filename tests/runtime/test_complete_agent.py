@@ -12,6 +12,7 @@ from perdure import (
     Agent,
     Capability,
     CustomEvent,
+    InputError,
     Permissions,
     Rule,
     Runtime,
@@ -181,3 +182,17 @@ def test_a_deploy_over_an_open_approval_goes_on_with_a_named_reason(
             assert chat.respond(request.request_id, True).wait().text == "Done"
             assert result in cards(chat)[0][1]
             assert stage.ledger("charge") == []
+
+
+def test_an_approval_of_a_removed_agent_is_refused_by_name_and_kept(shared_ray, store, stage):
+    with Runtime([complete(stage.folder)], store=store, pool_size=1) as runtime:
+        [request] = runtime.session("complete", "chat").call(stage.script([call("charge")])).pending
+
+    with Runtime(store=store, pool_size=1) as runtime:
+        assert [each.status for each in runtime.sessions()] == ["suspended"]
+        with pytest.raises(InputError, match="no agent named 'complete'"):
+            runtime.session("complete", "chat").respond(request.request_id, True)
+
+        with Runtime([complete(stage.folder)], store=store) as restored:
+            chat = restored.session("complete", "chat")
+            assert chat.respond(request.request_id, True).wait().text == "Done"
