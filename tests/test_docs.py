@@ -26,6 +26,7 @@ _COLUMNS = 'SELECT name, type, "notnull", pk FROM pragma_table_info(?)'
 _INDEXED = "SELECT group_concat(name, ', ') FROM pragma_index_info(?)"
 
 # Starting Ray for each page would take minutes. Its agents must still be fit to travel.
+ON_RAY = ("crash.py", "runtime.md")
 WITHOUT_RAY = """
 import perdure, perdure.testing.runtime as local
 from perdure.actors.agent.parcel import pack
@@ -50,7 +51,7 @@ def shown_output(path):
     ids=lambda path: path.name,
 )
 def test_examples_print_what_they_show(scripts, path):
-    prelude = WITHOUT_RAY if path.suffix == ".md" else ""
+    prelude = "" if path.name in ON_RAY else WITHOUT_RAY
 
     assert scripts.run(prelude + code_of(path)).splitlines() == shown_output(path)
 

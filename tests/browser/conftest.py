@@ -27,8 +27,9 @@ PATIENCE_MS = PATIENCE_SECONDS * 1000
 # No wider than the package: Playwright keeps a loop running that async tests would trip over.
 @pytest.fixture(scope="package")
 def browser():
-    if (path := shutil.which("chromium")) is None:
-        pytest.skip("needs Chromium on the PATH: apt-get install chromium")
+    # The shell is the same engine, and opens a tab in half the time.
+    if (path := shutil.which("chromium-headless-shell") or shutil.which("chromium")) is None:
+        pytest.skip("needs Chromium on the PATH: apt-get install chromium-headless-shell")
     expect.set_options(timeout=PATIENCE_MS)
     with sync_playwright() as playwright:
         yield playwright.chromium.launch(executable_path=path, args=QUIET)
