@@ -16,17 +16,31 @@ from perdure.actors.driver import Driver
 from perdure.actors.settings import ONE_OFF, Charter, Settings
 from perdure.eventstore.errors import PerdureError, StoreOwnedError
 from perdure.eventstore.events import new_id
+from perdure.eventstore.opening import Address
 from perdure.eventstore.store import EventStore, Fence, SessionKey
 
 
 class Holder(BaseModel):
-    """What a claim says of its runtime, for whoever opens the store next."""
+    """What a claim says of its runtime, for whoever opens the store next. It holds no secret."""
 
     host: str
     pid: int
     cluster: str
     embedded: Embedded | None
-    charter: Charter
+    namespace: str
+    node_id: str | None
+    detached: bool
+    settings: Settings
+
+    def charter(self, store: EventStore, generation: int) -> Charter:
+        return Charter(
+            self.namespace,
+            self.node_id,
+            Address.of(store),
+            generation,
+            self.detached,
+            self.settings,
+        )
 
 
 class Terms(NamedTuple):
@@ -50,7 +64,10 @@ async def take_part(
             if owner.alive and not terms.take_over:
                 holder = Holder.model_validate_json(owner.holder)
             cluster = await _connect(store, terms.address, holder, exits)
-            charter = holder.charter if holder else await _claim(store, cluster, terms)
+            if holder:
+                charter = holder.charter(store, owner.generation)
+            else:
+                charter = await _claim(store, cluster, terms)
             await store.hold(charter.generation)
             if holder is None:
                 await _erase_one_offs(store, [each.name for each in parcels], charter.generation)
@@ -68,7 +85,7 @@ async def hold_alone(store: EventStore, agents: list[str], settings: Settings) -
     """Claim a free store for a runtime that has no Ray, and that nobody can join."""
     async with store.ownership_lock():
         if (await store.owner()).alive:
-            raise StoreOwnedError(f"A runtime holds the store {store.url}. Close that one first.")
+            raise StoreOwnedError(f"A runtime holds the store {store.name}. Close that one first.")
         no_ray = Cluster("none: it is a LocalRuntime", "", None, outlives_drivers=False)
         charter = await _claim(store, no_ray, Terms(settings, None, False, False))
         await store.hold(charter.generation)
@@ -99,30 +116,24 @@ async def _connect(
 
 def _refusal(store: EventStore, holder: Holder) -> StoreOwnedError:
     return StoreOwnedError(
-        f"The store {store.url} is held by a runtime on another Ray ({holder.cluster}), started by "
-        f"process {holder.pid} on {holder.host}. Connect to that Ray, stop that runtime, or pass "
-        "take_over=True (--take-over)."
+        f"The store {store.name} is held by a runtime on another Ray ({holder.cluster}), started "
+        f"by process {holder.pid} on {holder.host}. Connect to that Ray, stop that runtime, or "
+        "pass take_over=True (--take-over)."
     )
 
 
 async def _claim(store: EventStore, cluster: Cluster, terms: Terms) -> Charter:
-    charter = Charter(
-        namespace=f"perdure-{new_id()}",
-        node_id=cluster.node_id,
-        store_url=store.url,
-        generation=(await store.owner()).generation + 1,
-        detached=cluster.outlives_drivers and not terms.temporary_store,
-        settings=terms.settings,
-    )
     holder = Holder(
         host=socket.gethostname(),
         pid=os.getpid(),
         cluster=cluster.name,
         embedded=cluster.embedded,
-        charter=charter,
+        namespace=f"perdure-{new_id()}",
+        node_id=cluster.node_id if store.local or cluster.embedded else None,
+        detached=cluster.outlives_drivers and not terms.temporary_store,
+        settings=terms.settings,
     )
-    await store.claim(holder.model_dump_json())
-    return charter
+    return holder.charter(store, await store.claim(holder.model_dump_json()))
 
 
 async def _erase_one_offs(store: EventStore, agents: list[str], generation: int) -> None:

@@ -3,6 +3,7 @@
 from typing import Literal, NamedTuple
 
 from perdure.actors.limits import Limits
+from perdure.eventstore.opening import Address
 
 Placement = Literal["pooled", "dedicated"]
 
@@ -22,8 +23,8 @@ class Charter(NamedTuple):
     """All that an actor needs to find its runtime, also after Ray has restarted it."""
 
     namespace: str
-    node_id: str  # a file store is on one machine, so every actor is too
-    store_url: str
+    node_id: str | None  # of the one node that can reach the store, unless all can
+    store: Address
     generation: int
     detached: bool  # whether the runtime outlives its drivers
     settings: Settings

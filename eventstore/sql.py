@@ -1,11 +1,25 @@
 """The store contract in SQL. A subclass supplies connections, write transactions and locks."""
 
+import asyncio
 from abc import abstractmethod
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
 from typing import Any
 
-from sqlalchemy import Executable, bindparam, delete, insert, select, tuple_, update
+from sqlalchemy import (
+    ColumnElement,
+    Executable,
+    and_,
+    bindparam,
+    delete,
+    func,
+    insert,
+    or_,
+    select,
+    text,
+    tuple_,
+    update,
+)
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from perdure.eventstore import integrity
@@ -17,10 +31,11 @@ from perdure.eventstore.errors import (
     LogDeletedError,
     taken_over,
 )
-from perdure.eventstore.events import Record, new_log_id, now_ms
+from perdure.eventstore.events import Record
 from perdure.eventstore.store import (
     PAGE,
     Append,
+    Change,
     Checkpoint,
     Damage,
     EventStore,
@@ -29,41 +44,25 @@ from perdure.eventstore.store import (
     Owner,
     SessionKey,
     Summary,
+    check_numbering,
 )
-from perdure.eventstore.tables import checkpoints, events, logs, owner
+from perdure.eventstore.tables import checkpoints, events, logs, notes, owner
 
 WRITES_PER_TRANSACTION = 512
 LOOKUPS_PER_QUERY = 64
 
-_GENERATION = select(owner.c.generation)
-# Every turn runs these four, so they are plain SQL that goes straight to the driver: executing
-# through SQLAlchemy would take longer than the sync. The fence is the first one's WHERE clause,
-# so a commit needs no read before its writes.
-_ADVANCE_HEAD = """
-    UPDATE perdure_logs
-    SET head = ?, updated_at = ?, status = ?, title = ?, user_id = ?, wake_at = ?
-    WHERE id = ? AND epoch = ? AND head = ? AND (SELECT generation FROM perdure_owner) = ?"""
-_INSERT_EVENT = """
-    INSERT INTO perdure_events
-    (log_id, seq, type, version, at, turn_id, run_id, key, data, checksum)
-    VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)"""
-_SAVE_CHECKPOINT = """
-    INSERT INTO perdure_checkpoints (log_id, seq, version, data) VALUES (?, ?, ?, ?)
-    ON CONFLICT (log_id)
-    DO UPDATE SET seq = excluded.seq, version = excluded.version, data = excluded.data"""
-_FIND_EVENTS = """
-    WITH wanted (log_id, key) AS (VALUES {pairs})
-    SELECT log_id, seq, type, version, at, turn_id, run_id, key, data, checksum
-    FROM wanted CROSS JOIN perdure_events USING (log_id, key)"""
+Activation = tuple[SessionKey, int]
+
+GENERATION = select(owner.c.generation)
+_REMOVE_NOTE = delete(notes).where(notes.c.name == bindparam("name"))
+_WRITE_NOTE = text("""
+    INSERT INTO perdure_notes VALUES (:name, :value)
+    ON CONFLICT (name) DO UPDATE SET value = excluded.value""")
 
 # Matching each column against a list uses the index. The few extra rows it finds are ignored.
-_LOGS_BY_KEY = select(logs).where(
+LOGS_BY_KEY = select(logs).where(
     logs.c.agent.in_(bindparam("agents")), logs.c.session_id.in_(bindparam("ids"))
 )
-
-
-class _RefusedError(Exception):
-    """Rolls back a transaction in which some append failed its fence."""
 
 
 class SqlStore(EventStore):
@@ -72,91 +71,54 @@ class SqlStore(EventStore):
         self._activations = Batcher(self._activate_all, LOOKUPS_PER_QUERY)
         self._descriptions = Batcher(self._describe_all, LOOKUPS_PER_QUERY)
         self._finds = Batcher(self._find_all, LOOKUPS_PER_QUERY)
+        self._reads: set[asyncio.Task[Sequence[Any]]] = set()
 
     @abstractmethod
     def _writing(self) -> AbstractAsyncContextManager[AsyncConnection]:
-        """A transaction that no other writer overlaps, synced when the block ends."""
+        """A transaction that is synced when the block ends."""
 
     @abstractmethod
-    async def _query(
-        self, statement: Executable, parameters: Mapping[str, Any] | None = None
+    async def _read(
+        self, statement: Executable, parameters: Mapping[str, Any] | None
     ) -> Sequence[Any]:
         """The rows of one read."""
 
-    @abstractmethod
-    async def _query_plain(self, sql: str, parameters: Sequence[Any]) -> Iterable[Any]: ...
+    # Every turn runs these three, so each dialect has them in its own SQL, straight to its driver:
+    # executing through SQLAlchemy would take longer than the sync.
 
     @abstractmethod
-    async def _execute_plain(
-        self, connection: AsyncConnection, sql: str, rows: Sequence[Sequence[Any]]
-    ) -> int:
-        """Run a statement for each row, and return how many rows that changed."""
+    async def _activate_all(self, batch: list[Activation]) -> Sequence[LogInfo | Exception]: ...
+
+    @abstractmethod
+    async def _append_all(self, batch: list[Append]) -> Sequence[Exception | None]: ...
+
+    @abstractmethod
+    async def _rows_with_keys(self, wanted: list[tuple[int, str]]) -> Iterable[tuple[Any, ...]]:
+        """The events that have one of these pairs of log id and key."""
 
     @abstractmethod
     async def _is_held(self, generation: int) -> bool: ...
 
+    async def _query(
+        self, statement: Executable, parameters: Mapping[str, Any] | None = None
+    ) -> Sequence[Any]:
+        # Reads are short, so let each finish. Cancelled, SQLAlchemy discards the connection, and
+        # cancelled twice it abandons that half-way.
+        self._reads.add(read := asyncio.create_task(self._read(statement, parameters)))
+        read.add_done_callback(self._reads.discard)
+        return await asyncio.shield(read)
+
     async def activate(self, key: SessionKey, generation: int) -> LogInfo:
         return await self._activations.submit((key, generation))
 
-    async def _activate_all(self, batch: list[tuple[SessionKey, int]]) -> list[LogInfo | Exception]:
-        async with self._writing() as connection:
-            current = await connection.scalar(_GENERATION)
-            rows = await connection.execute(_LOGS_BY_KEY, _key_lists([key for key, _ in batch]))
-            stored = {log.key: log for log in map(_log_info, rows)}
-            raised: dict[SessionKey, LogInfo] = {}
-            results: list[LogInfo | Exception] = []
-            for key, generation in batch:
-                if generation != current:
-                    results.append(taken_over())
-                    continue
-                log = raised.get(key) or stored.get(key)
-                log = log or LogInfo(key, new_log_id(), 0, 0, now_ms(), Summary())
-                raised[key] = log._replace(epoch=log.epoch + 1)
-                results.append(raised[key])
-            if new := [_log_row(log) for key, log in raised.items() if key not in stored]:
-                await connection.execute(insert(logs), new)
-            if old := [
-                {"log_id": log.id, "epoch": log.epoch}
-                for key, log in raised.items()
-                if key in stored
-            ]:
-                await connection.execute(update(logs).where(logs.c.id == bindparam("log_id")), old)
-        return results
-
     async def append(self, append: Append) -> None:
-        seqs = [record.seq for record in append.records]
-        if not seqs or seqs != list(range(append.expected + 1, append.expected + 1 + len(seqs))):
-            raise ValueError(f"An append after event {append.expected} cannot hold events {seqs}.")
+        check_numbering(append.records, append.expected)
         await self._appends.submit(append)
-
-    async def _append_all(self, batch: list[Append]) -> list[Exception | None]:
-        try:
-            async with self._writing() as connection:
-                await self._write(connection, batch)
-        except _RefusedError:
-            if len(batch) > 1:
-                raise  # the batcher finds which
-            return [await self._explain_refusal(batch[0])]
-        return [None] * len(batch)
-
-    async def _write(self, connection: AsyncConnection, batch: list[Append]) -> None:
-        heads = []
-        rows = []
-        for (log_id, epoch, generation), expected, records, summary, _ in batch:
-            log = int(log_id, 16)
-            last = records[-1]
-            heads.append((last.seq, last.at, *summary, log, epoch, expected, generation))
-            rows += [(log, *record, record.checksum()) for record in records]
-        if await self._execute_plain(connection, _ADVANCE_HEAD, heads) != len(batch):
-            raise _RefusedError
-        await self._execute_plain(connection, _INSERT_EVENT, rows)
-        if saved := [(int(a.fence.log_id, 16), *a.checkpoint) for a in batch if a.checkpoint]:
-            await self._execute_plain(connection, _SAVE_CHECKPOINT, saved)
 
     async def _explain_refusal(self, append: Append) -> Exception | None:
         """Why the fence refused an append, or None if it is a repeat of one that was committed."""
         log_id, epoch, generation = append.fence
-        if (await self._query(_GENERATION))[0].generation != generation:
+        if (await self._query(GENERATION))[0].generation != generation:
             return taken_over()
         rows = await self._query(select(logs.c.epoch, logs.c.head).where(logs.c.id == log_id))
         if not rows:
@@ -170,20 +132,46 @@ class SqlStore(EventStore):
 
     async def delete(self, fence: Fence) -> None:
         async with self._writing() as connection:
-            if await connection.scalar(_GENERATION) != fence.generation:
+            epoch = await _erase(connection, fence.log_id)
+            # Checked afterwards, when the log's row is locked.
+            if await connection.scalar(GENERATION) != fence.generation:
                 raise taken_over()
-            epoch = await connection.scalar(select(logs.c.epoch).where(logs.c.id == fence.log_id))
             if epoch not in (None, fence.epoch):
                 raise FencedError(f"Log {fence.log_id} has a newer writer.")
-            for column in (logs.c.id, events.c.log_id, checkpoints.c.log_id):
-                await connection.execute(delete(column.table).where(column == fence.log_id))
+
+    async def insert(
+        self,
+        log: LogInfo,
+        records: Sequence[Record],
+        checkpoint: Checkpoint | None = None,
+        *,
+        replace: bool = False,
+    ) -> None:
+        check_numbering(records, log.head - len(records))
+        same_key = and_(logs.c.agent == log.key.agent, logs.c.session_id == log.key.id)
+        rivals = select(logs).where(or_(same_key, logs.c.id == log.id)).with_for_update()
+        async with self._writing() as connection:
+            for rival in map(log_info, (await connection.execute(rivals)).all()):
+                if rival.key != log.key or (rival.head and not replace):
+                    raise ConflictError(f"The store already has {'/'.join(rival.key)}.")
+                await _erase(connection, rival.id)
+            await connection.execute(insert(logs), log_row(log))
+            for start in range(0, len(records), PAGE):
+                rows = [
+                    {"log_id": log.id, **record._asdict(), "checksum": record.checksum()}
+                    for record in records[start : start + PAGE]
+                ]
+                await connection.execute(insert(events), rows)
+            if checkpoint:
+                row = {"log_id": log.id, **checkpoint._asdict()}
+                await connection.execute(insert(checkpoints), row)
 
     async def describe(self, key: SessionKey) -> LogInfo | None:
         return await self._descriptions.submit(key)
 
     async def _describe_all(self, keys: list[SessionKey]) -> list[LogInfo | None]:
-        rows = await self._query(_LOGS_BY_KEY, _key_lists(keys))
-        found = {log.key: log for log in map(_log_info, rows)}
+        rows = await self._query(LOGS_BY_KEY, key_lists(keys))
+        found = {log.key: log for log in map(log_info, rows)}
         return [found.get(key) for key in keys]
 
     async def read(
@@ -210,8 +198,7 @@ class SqlStore(EventStore):
 
     async def _find_all(self, pairs: list[tuple[str, str]]) -> list[Any]:
         wanted = [(int(log_id, 16), key) for log_id, key in pairs]
-        query = _FIND_EVENTS.format(pairs=", ".join(["(?, ?)"] * len(wanted)))
-        rows = await self._query_plain(query, [value for pair in wanted for value in pair])
+        rows = await self._rows_with_keys(wanted)
         latest = {(row[0], row[7]): row for row in sorted(rows)}
         return [latest.get(pair) for pair in wanted]
 
@@ -234,23 +221,58 @@ class SqlStore(EventStore):
         if agent is not None:
             query = query.where(logs.c.agent == agent)
         if user is not None:
-            query = query.where(logs.c.user_id == user)
+            query = query.where(self._is_of(user))
         if after is not None and after.agent == agent:
             query = query.where(logs.c.session_id > after.id)
         elif after is not None:
             query = query.where(tuple_(logs.c.agent, logs.c.session_id) > tuple(after))
         query = query.order_by(logs.c.agent, logs.c.session_id).limit(limit)
-        return [_log_info(row) for row in await self._query(query)]
+        return [log_info(row) for row in await self._query(query)]
+
+    def _is_of(self, user: str) -> ColumnElement[bool]:
+        return logs.c.user_id == user
 
     async def due(self, now: int) -> list[SessionKey]:
         query = select(logs.c.agent, logs.c.session_id).where(logs.c.wake_at <= now)
         return [SessionKey(*row) for row in await self._query(query.order_by(logs.c.wake_at))]
 
+    async def changes(self, after: int, limit: int = 100) -> list[Change]:
+        # An append only clears its log's stamp. Readers give the new ones, one at a time and after
+        # the commit, so writers share no counter and no stamp appears behind a reader.
+        [(waiting,)] = await self._query(select(func.count()).where(logs.c.stamp.is_(None)))
+        for _ in range(0, waiting, WRITES_PER_TRANSACTION):
+            await self._stamp()
+        query = select(logs).where(logs.c.stamp > after).order_by(logs.c.stamp).limit(limit)
+        return [Change(row.stamp, log_info(row)) for row in await self._query(query)]
+
+    async def _stamp(self) -> None:
+        unstamped = select(logs.c.id).where(logs.c.stamp.is_(None)).limit(WRITES_PER_TRANSACTION)
+        reserve = update(owner).values(stamp=owner.c.stamp + WRITES_PER_TRANSACTION)
+        async with self._writing() as connection:
+            last = (await connection.execute(reserve.returning(owner.c.stamp))).scalar_one()
+            ids = await connection.scalars(unstamped.with_for_update(skip_locked=True))
+            if rows := [{"log_id": id, "stamp": last - number} for number, id in enumerate(ids)]:
+                await connection.execute(update(logs).where(logs.c.id == bindparam("log_id")), rows)
+
+    async def notes(self, names: Collection[str]) -> dict[str, str]:
+        return dict(await self._query(select(notes).where(notes.c.name.in_(names))))
+
+    async def note_names(self, prefix: str, *, after: str = "", limit: int = 100) -> list[str]:
+        name = notes.c.name
+        query = select(name).where(name >= prefix, name > after).order_by(name).limit(limit)
+        return [row.name for row in await self._query(query) if row.name.startswith(prefix)]
+
+    async def write_notes(self, notes: Mapping[str, str | None]) -> None:
+        async with self._writing() as connection:
+            for name, value in sorted(notes.items()):
+                statement = _REMOVE_NOTE if value is None else _WRITE_NOTE
+                await connection.execute(statement, {"name": name, "value": value})
+
     async def hidden_damage(self) -> list[Damage]:
         return await integrity.check_tables(self._query)
 
     async def owner(self) -> Owner:
-        [(generation, holder)] = await self._query(select(owner))
+        [(generation, holder)] = await self._query(select(owner.c.generation, owner.c.holder))
         return Owner(generation, holder, await self._is_held(generation))
 
     async def claim(self, holder: str) -> int:
@@ -258,23 +280,39 @@ class SqlStore(EventStore):
             await connection.execute(
                 update(owner).values(generation=owner.c.generation + 1, holder=holder)
             )
-            generation: int = (await connection.execute(_GENERATION)).scalar_one()
+            generation: int = (await connection.execute(GENERATION)).scalar_one()
+            await self._wait_for_writers(connection)
         return generation
+
+    async def _wait_for_writers(self, connection: AsyncConnection) -> None:
+        """For a dialect whose writes overlap: none that saw the old claim may commit after this."""
 
     async def close(self) -> None:
         for batcher in (self._appends, self._activations, self._descriptions, self._finds):
             await batcher.finish()
+        await asyncio.gather(*self._reads, return_exceptions=True)
+        await self.release()
 
 
-def _key_lists(keys: list[SessionKey]) -> dict[str, list[str]]:
+async def _erase(connection: AsyncConnection, log_id: str) -> int | None:
+    """Returns the epoch that the log had."""
+    row = delete(logs).where(logs.c.id == log_id)
+    epoch: int | None = await connection.scalar(row.returning(logs.c.epoch))
+    for table in (events, checkpoints):
+        await connection.execute(delete(table).where(table.c.log_id == log_id))
+    return epoch
+
+
+def key_lists(keys: list[SessionKey]) -> dict[str, list[str]]:
     return {"agents": list({key.agent for key in keys}), "ids": [key.id for key in keys]}
 
 
-def _log_row(log: LogInfo) -> dict[str, Any]:
-    return dict(zip(logs.c.keys(), (*log.key, *log[1:-1], *log.summary), strict=True))
+def log_row(log: LogInfo) -> dict[str, Any]:
+    stamp = None if log.head else 0  # an empty log is no change
+    return dict(zip(logs.c.keys(), (*log.key, *log[1:-1], *log.summary, stamp), strict=True))
 
 
-def _log_info(row: Any) -> LogInfo:
+def log_info(row: Any) -> LogInfo:
     summary = Summary(row.status, row.title, row.user_id, row.wake_at)
     key = SessionKey(row.agent, row.session_id)
     return LogInfo(key, row.id, row.epoch, row.head, row.updated_at, summary)

@@ -7,18 +7,18 @@ from collections.abc import AsyncIterator, Iterable, Iterator, Mapping, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, closing, contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any, cast
+from typing import Any
 
-import aiosqlite
 from sqlalchemy import URL, Executable, NullPool, create_engine, event
 from sqlalchemy.exc import DBAPIError
 from sqlalchemy.ext.asyncio import AsyncConnection, create_async_engine
 
 from perdure.eventstore import migrations, sqlite_integrity
+from perdure.eventstore import sqlite_statements as statements
 from perdure.eventstore.errors import DamagedLogError, StoreError
 from perdure.eventstore.locks import FileLock, exclusive
-from perdure.eventstore.sql import SqlStore
-from perdure.eventstore.store import Damage
+from perdure.eventstore.sql import Activation, SqlStore
+from perdure.eventstore.store import Append, Damage, LogInfo
 
 WRITE_LOCK_SECONDS = 30
 OWNERSHIP_LOCK_SECONDS = 120  # held while Ray starts, and while a runtime drains
@@ -38,7 +38,6 @@ class SqliteStore(SqlStore):
         self._local_writers = asyncio.Lock()
         self._writer: AsyncConnection | None = None
         self._finder: AsyncConnection | None = None
-        self._reads: set[asyncio.Task[Sequence[Any]]] = set()
         self._engine = create_async_engine(
             URL.create("sqlite+aiosqlite", database=str(self.path)),
             connect_args={"isolation_level": "IMMEDIATE", "timeout": WRITE_LOCK_SECONDS},
@@ -95,22 +94,13 @@ class SqliteStore(SqlStore):
                 try:
                     yield self._writer
                     # The driver's transaction, which may have begun without SQLAlchemy's knowing.
-                    await _driver(self._writer).commit()
+                    await statements.driver_of(self._writer).commit()
                 except BaseException:
                     # Closing rolls back whatever state a failed commit left the connection in.
                     writer, self._writer = self._writer, None
                     await writer.invalidate()
                     await writer.close()
                     raise
-
-    async def _query(
-        self, statement: Executable, parameters: Mapping[str, Any] | None = None
-    ) -> Sequence[Any]:
-        # Reads are short, so let each finish. Cancelled, SQLAlchemy discards the connection, and
-        # cancelled twice it abandons that half-way.
-        self._reads.add(read := asyncio.create_task(self._read(statement, parameters)))
-        read.add_done_callback(self._reads.discard)
-        return await asyncio.shield(read)
 
     async def _read(
         self, statement: Executable, parameters: Mapping[str, Any] | None
@@ -119,16 +109,35 @@ class SqliteStore(SqlStore):
             async with self._engine.connect() as connection:
                 return (await connection.execute(statement, parameters)).all()
 
-    async def _query_plain(self, sql: str, parameters: Sequence[Any]) -> Iterable[Any]:
+    async def _activate_all(self, batch: list[Activation]) -> list[LogInfo | Exception]:
+        async with self._writing() as connection:
+            return await statements.activate_all(connection, batch)
+
+    async def _append_all(self, batch: list[Append]) -> list[Exception | None]:
+        try:
+            async with self._writing() as connection:
+                await statements.append_all(connection, batch)
+        except statements.RefusedError:
+            if len(batch) > 1:
+                raise  # the batcher finds which
+            return [await self._explain_refusal(batch[0])]
+        return [None] * len(batch)
+
+    async def _rows_with_keys(self, wanted: list[tuple[int, str]]) -> Iterable[Any]:
         with self._explained("read"):
             # Only the batcher of lookups comes here, so there is one call at a time.
             self._finder = self._finder or await self._engine.connect()
-            return await _driver(self._finder).execute_fetchall(sql, parameters)
+            return await statements.rows_with_keys(self._finder, wanted)
 
-    async def _execute_plain(
-        self, connection: AsyncConnection, sql: str, rows: Sequence[Sequence[Any]]
-    ) -> int:
-        return (await _driver(connection).executemany(sql, rows)).rowcount
+    async def size(self) -> int:
+        with self._explained("read"):
+            files = [self.path, Path(f"{self.path}-wal")]
+            return sum(file.stat().st_size for file in files if file.exists())
+
+    async def scrub(self) -> None:
+        """Deleted rows are overwritten, but the WAL still has their earlier pages."""
+        async with self._writing() as connection:
+            await connection.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)")
 
     async def hidden_damage(self) -> list[Damage]:
         return await sqlite_integrity.check_file(self.path) + await super().hidden_damage()
@@ -171,8 +180,6 @@ class SqliteStore(SqlStore):
 
     async def close(self) -> None:
         await super().close()
-        await asyncio.gather(*self._reads, return_exceptions=True)
-        await self.release()
         for connection in filter(None, (self._writer, self._finder)):
             await connection.close()
         self._writer = self._finder = None
@@ -219,11 +226,6 @@ class TemporaryStore(SqliteStore):
     async def close(self) -> None:
         await super().close()
         self._folder.cleanup()
-
-
-def _driver(connection: AsyncConnection) -> aiosqlite.Connection:
-    assert connection.sync_connection is not None
-    return cast(aiosqlite.Connection, connection.sync_connection.connection.driver_connection)
 
 
 def _configure(connection: Any, _: object) -> None:

@@ -1,7 +1,8 @@
-"""The contract that every store keeps. `tests/eventstore/test_contract.py` spells it out."""
+"""The contract that every store keeps. `perdure.testing.stores` spells it out."""
 
+import re
 from abc import ABC, abstractmethod
-from collections.abc import AsyncIterator, Collection, Sequence
+from collections.abc import AsyncIterator, Collection, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
 from typing import Literal, NamedTuple
 
@@ -58,6 +59,11 @@ class Append(NamedTuple):
     checkpoint: Checkpoint | None = None
 
 
+class Change(NamedTuple):
+    stamp: int  # its place in the order of all changes
+    log: LogInfo
+
+
 class Owner(NamedTuple):
     generation: int
     holder: str  # opaque to the store
@@ -84,7 +90,18 @@ class EventStore(ABC):
     """One gapless log per session. A write returns only once it is synced."""
 
     url: str
-    """Opens the same store from another process."""
+    """Opens the same store from another process. It may hold a password: show `name` instead."""
+
+    local = True
+    """Whether only one machine can reach it, so that all actors have to run there."""
+
+    @property
+    def name(self) -> str:
+        return without_secrets(self.url)
+
+    @abstractmethod
+    async def open(self, *, create: bool) -> None:
+        """Refuse what is no store, or is a newer release's. With `create`, make one if need be."""
 
     @abstractmethod
     async def activate(self, key: SessionKey, generation: int) -> LogInfo:
@@ -104,6 +121,21 @@ class EventStore(ABC):
     @abstractmethod
     async def delete(self, fence: Fence) -> None:
         """Erase a log and its checkpoint. Safe to repeat."""
+
+    @abstractmethod
+    async def insert(
+        self,
+        log: LogInfo,
+        records: Sequence[Record],
+        checkpoint: Checkpoint | None = None,
+        *,
+        replace: bool = False,
+    ) -> None:
+        """Store a whole log as it is given, all of it or none, in place of an empty one.
+
+        Raises:
+            ConflictError: Another key's log has its id, or its key has events and `replace` is off.
+        """
 
     @abstractmethod
     async def describe(self, key: SessionKey) -> LogInfo | None: ...
@@ -144,6 +176,26 @@ class EventStore(ABC):
         """The sessions whose `wake_at` has come."""
 
     @abstractmethod
+    async def changes(self, after: int, limit: int = 100) -> list[Change]:
+        """The logs that have gained events, each once, by rising stamp from beyond `after`.
+
+        A commit that this call does not show gets a higher stamp than any that it does. So a
+        reader that goes on from the last stamp misses nothing, however long a commit takes.
+        """
+
+    @abstractmethod
+    async def notes(self, names: Collection[str]) -> dict[str, str]:
+        """Those of these notes that exist. A note is a small named text outside every log."""
+
+    @abstractmethod
+    async def note_names(self, prefix: str, *, after: str = "", limit: int = 100) -> list[str]:
+        """A page of the names that start with `prefix`, in order."""
+
+    @abstractmethod
+    async def write_notes(self, notes: Mapping[str, str | None]) -> None:
+        """Commit all of them or none. None removes one."""
+
+    @abstractmethod
     def ownership_lock(self) -> AbstractAsyncContextManager[None]:
         """Makes looking at `owner` and acting on the answer one step, across processes."""
 
@@ -164,6 +216,14 @@ class EventStore(ABC):
 
     @abstractmethod
     async def close(self) -> None: ...
+
+    async def size(self) -> int | None:
+        """The bytes that the store takes, if it can tell."""
+        return None
+
+    async def scrub(self) -> None:
+        """Do what can be done so that deleted logs stay in no journal or free space."""
+        return
 
     async def hidden_damage(self) -> list[Damage]:
         """The faults that the other reads cannot show or name, such as events of no log.
@@ -202,6 +262,21 @@ class EventStore(ABC):
                 through = page[-1].seq - 1
             else:
                 after = page[-1].seq
+
+
+def without_secrets(url: str) -> str:
+    """A password may be in the query too, and as people type one it may hold `@`, `/` or `?`."""
+    scheme, _, rest = url.partition("://")
+    if rest.startswith("/") and scheme in ("sqlite", "file"):
+        return url
+    rest = re.split(r"[?&][\w-]+=", rest)[0]
+    return f"{scheme}://{rest.rpartition('@')[2] if '@' in rest or '@' not in url else '…'}"
+
+
+def check_numbering(records: Sequence[Record], after: int) -> None:
+    seqs = [record.seq for record in records]
+    if not seqs or seqs != list(range(after + 1, after + 1 + len(seqs))):
+        raise ValueError(f"An append after event {after} cannot hold events {seqs}.")
 
 
 def _check_gapless(page: list[Record], seqs: range, backward: bool) -> None:

@@ -1,5 +1,7 @@
 """The tables as they are now. `migrations/` builds them; a test checks that the two agree."""
 
+from typing import Any
+
 from sqlalchemy import (
     BigInteger,
     Column,
@@ -27,6 +29,14 @@ class LogId(TypeDecorator[str]):
         return None if value is None else f"{value:016x}"
 
 
+# PostgreSQL would sort by the rules of a language, and other stores sort by code point.
+_Ordered = Text().with_variant(Text(collation="C"), "postgresql")
+
+
+def _only_with(column: str) -> dict[str, Any]:
+    return {f"{each}_where": text(f"{column} IS NOT NULL") for each in ("sqlite", "postgresql")}
+
+
 metadata = MetaData()
 
 owner = Table(
@@ -34,13 +44,14 @@ owner = Table(
     metadata,
     Column("generation", BigInteger, nullable=False),
     Column("holder", Text, nullable=False),
+    Column("stamp", BigInteger, nullable=False),
 )
 
 logs = Table(
     "perdure_logs",
     metadata,
-    Column("agent", Text, nullable=False),
-    Column("session_id", Text, nullable=False),
+    Column("agent", _Ordered, nullable=False),
+    Column("session_id", _Ordered, nullable=False),
     Column("id", LogId, primary_key=True, autoincrement=False),
     Column("epoch", BigInteger, nullable=False),
     Column("head", BigInteger, nullable=False),
@@ -49,15 +60,17 @@ logs = Table(
     Column("title", Text, nullable=False),
     Column("user_id", Text),
     Column("wake_at", BigInteger),
+    Column("stamp", BigInteger),
     Index("perdure_logs_by_key", "agent", "session_id", unique=True),
     Index(
         "perdure_logs_by_user",
         "user_id",
         "agent",
         "session_id",
-        sqlite_where=text("user_id IS NOT NULL"),
+        **_only_with("user_id"),
     ),
-    Index("perdure_logs_by_wake_at", "wake_at", sqlite_where=text("wake_at IS NOT NULL")),
+    Index("perdure_logs_by_stamp", "stamp"),
+    Index("perdure_logs_by_wake_at", "wake_at", **_only_with("wake_at")),
 )
 
 events = Table(
@@ -73,7 +86,7 @@ events = Table(
     Column("key", Text),
     Column("data", Text, nullable=False),
     Column("checksum", BigInteger, nullable=False),
-    Index("perdure_events_by_key", "log_id", "key", sqlite_where=text("key IS NOT NULL")),
+    Index("perdure_events_by_key", "log_id", "key", **_only_with("key")),
 )
 
 checkpoints = Table(
@@ -83,4 +96,11 @@ checkpoints = Table(
     Column("seq", BigInteger, nullable=False),
     Column("version", Integer, nullable=False),
     Column("data", Text, nullable=False),
+)
+
+notes = Table(
+    "perdure_notes",
+    metadata,
+    Column("name", _Ordered, primary_key=True),
+    Column("value", Text, nullable=False),
 )

@@ -16,6 +16,7 @@ from perdure.actors.limits import Limits
 from perdure.actors.settings import Placement
 from perdure.checks import Input
 from perdure.events import Event
+from perdure.eventstore.codec import Codec
 from perdure.eventstore.opening import DEFAULT_STORE
 from perdure.projections.snapshot import DEFAULT_ITEMS, Snapshot
 from perdure.projections.turns import Outcome
@@ -220,6 +221,7 @@ class Runtime:
         agents: Iterable[Agent] = (),
         *,
         store: str | os.PathLike[str] = DEFAULT_STORE,
+        codec: Codec | None = None,
         address: str | None = None,
         placement: Placement = "pooled",
         pool_size: int | None = None,
@@ -231,6 +233,7 @@ class Runtime:
         runtime = AsyncRuntime(
             agents,
             store=store,
+            codec=codec,
             address=address,
             placement=placement,
             pool_size=pool_size,

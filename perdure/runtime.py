@@ -18,6 +18,7 @@ from perdure.actors.membership import Terms, take_part
 from perdure.actors.settings import ONE_OFF, Placement, Settings
 from perdure.actors.text import storable
 from perdure.checks import Input, checked_id, checked_session_id
+from perdure.eventstore.codec import Codec
 from perdure.eventstore.events import new_id, now_ms
 from perdure.eventstore.opening import DEFAULT_STORE, MEMORY, open_store
 from perdure.eventstore.store import EventStore, SessionKey
@@ -39,7 +40,10 @@ class AsyncRuntime:
 
     Args:
         agents: Each takes over the stored sessions of its name.
-        store: A SQLite file's path, or `memory://` for one that lasts as long as the runtime.
+        store: A SQLite file's path, a URL such as `postgresql://HOST/DATABASE`, or `memory://`
+            for a store that lasts as long as the runtime.
+        codec: What is stored passes through it, such as `Encryption(key)`. By default
+            `PERDURE_KEYS` or `PERDURE_CODEC` gives it.
         address: A Ray cluster to use. By default: the Ray that is initialised, the one that
             `RAY_ADDRESS` names, or an embedded one.
         placement: With `pooled`, sessions share actors once there are more than `pool_size`.
@@ -57,6 +61,7 @@ class AsyncRuntime:
         agents: Iterable[Agent] = (),
         *,
         store: str | os.PathLike[str] = DEFAULT_STORE,
+        codec: Codec | None = None,
         address: str | None = None,
         placement: Placement = "pooled",
         pool_size: int | None = None,
@@ -73,7 +78,10 @@ class AsyncRuntime:
         self._agents = _checked_agents(agents)
         if not isinstance(store, str | os.PathLike):
             raise ConfigurationError(f"store is a file's path or a URL such as {MEMORY}.")
+        if not isinstance(codec, Codec | None):
+            raise ConfigurationError("codec is a Codec, such as Encryption(key).")
         self._location = store
+        self._codec = codec
         self._terms = Terms(settings, address, take_over, temporary_store=store == MEMORY)
         self._exits = contextlib.AsyncExitStack()
         self._started: Driver | None = None
@@ -144,7 +152,7 @@ class AsyncRuntime:
         return await self._exits.enter_async_context(take_part(store, parcels, self._terms))
 
     async def _open_store(self) -> EventStore:
-        store = await open_store(self._location)
+        store = await open_store(self._location, codec=self._codec)
         self._exits.push_async_callback(store.close)
         return store
 

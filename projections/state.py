@@ -171,7 +171,8 @@ def _session_changes(state: SessionState, entry: Entry) -> dict[str, Any]:
             turn = Turn(turn_id, output_schema=schema)
             return {"turn": turn, "queue": state.queue[1:], "inputs": inputs}
         case ev.UserMessage(message=message):
-            title = state.title or " ".join(message.text.lstrip()[:TITLE_CHARS].split())
+            start = message.text.lstrip()[:TITLE_CHARS].replace("\0", " ")  # PostgreSQL holds none
+            title = state.title or " ".join(start.split())
             return {"inputs": state.inputs[1:], "title": title}
         case ev.AssistantMessage(message=message) if message.usage:
             return {"usage": state.usage + message.usage}

@@ -3,12 +3,18 @@ import os
 import pytest
 
 from perdure.actors.cluster import connection
+from tests.databases.postgres import postgres, postgres_url  # noqa: F401 (fixtures)
 from tests.support import Scripts
 
 # The tests must neither reach the developer's cluster nor spend their credit.
 PROVIDERS = ("OPENAI_", "ANTHROPIC_", "DASHSCOPE_", "GEMINI_", "OLLAMA_")
 for name in list(os.environ):
-    if name in ("RAY_ADDRESS", "GOOGLE_API_KEY") or name.startswith(PROVIDERS):
+    if name in (
+        "RAY_ADDRESS",
+        "GOOGLE_API_KEY",
+        "PERDURE_KEYS",
+        "PERDURE_CODEC",
+    ) or name.startswith(PROVIDERS):
         del os.environ[name]
 
 

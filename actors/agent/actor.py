@@ -14,12 +14,11 @@ from perdure.actors.agent.worker import AgentWorker
 from perdure.actors.cluster.fleet import Actor, RayFleet
 from perdure.actors.errors import ConfigurationError
 from perdure.actors.settings import Charter
-from perdure.eventstore.opening import open_store
 
 
 class AgentActor(Actor):
     async def _start(self, charter: Charter, name: str) -> AgentWorker:
-        store = await open_store(charter.store_url, create=False)
+        store = await charter.store.open()
         self._fleet = RayFleet(charter)
         self._name = name
         self._parcel: Parcel = self._fleet.recall(name)

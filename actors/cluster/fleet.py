@@ -63,7 +63,9 @@ class RayFleet(Fleet):
     def __init__(self, charter: Charter) -> None:
         self._charter = charter
         self._namespace = charter.namespace
-        self._node = NodeAffinitySchedulingStrategy(charter.node_id, soft=False)
+        self._node: Any = "SPREAD"
+        if charter.node_id:
+            self._node = NodeAffinitySchedulingStrategy(charter.node_id, soft=False)
 
     def spawn(self, role: Role, name: str) -> None:
         remote: Any = ray.remote(pkgutil.resolve_name(_CLASSES[role]))
@@ -138,5 +140,5 @@ async def _open(actor: Any, channel: str) -> str:
     patience = FIRST_REOPEN_SECONDS
     while True:
         with contextlib.suppress(TimeoutError):
-            return await asyncio.wait_for(actor.open.remote(channel), patience)
+            return str(await asyncio.wait_for(actor.open.remote(channel), patience))
         patience *= 1.5

@@ -3,10 +3,9 @@
 from perdure.actors.cluster.fleet import Actor, RayFleet
 from perdure.actors.session.host import SessionHost
 from perdure.actors.settings import Charter
-from perdure.eventstore.opening import open_store
 
 
 class SessionActor(Actor):
     async def _start(self, charter: Charter, name: str) -> SessionHost:
-        store = await open_store(charter.store_url, create=False)
+        store = await charter.store.open()
         return SessionHost(charter, store, RayFleet(charter))

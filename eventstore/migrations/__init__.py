@@ -13,10 +13,13 @@ LATEST = "0001"
 _ALEMBIC = threading.Lock()  # it keeps the migration under way in module globals
 
 
-def version(connection: Connection, name: str) -> str | None:
-    """The schema's version, or None for a blank database. Refuses what is not ours to migrate."""
+def version(connection: Connection, name: str, *, shared: bool = False) -> str | None:
+    """The schema's version, or None for a blank database. Refuses what is not ours to migrate.
+
+    A `shared` database may hold other programs' tables too.
+    """
     tables = inspect(connection).get_table_names()
-    if not tables:
+    if not tables or (shared and VERSION_TABLE not in tables):
         return None
     if VERSION_TABLE not in tables:
         raise StoreError(

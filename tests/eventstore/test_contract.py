@@ -3,9 +3,11 @@
 import asyncio
 import gc
 import json
+import random
 
 import pytest
 
+from perdure.eventstore.codec import Encryption
 from perdure.eventstore.errors import (
     ConflictError,
     DamagedLogError,
@@ -13,18 +15,23 @@ from perdure.eventstore.errors import (
     LogDeletedError,
     StoreOwnedError,
 )
-from perdure.eventstore.store import PAGE, Checkpoint, Owner, SessionKey, Summary
+from perdure.eventstore.store import PAGE, Checkpoint, LogInfo, Owner, SessionKey, Summary
 from tests.eventstore.logs import Writer, activate, record, seqs, written
 from tests.simulation.store import Disk, SimulatedStore
 from tests.support import PATIENCE_SECONDS, sigkill, tree
 
-REAL = ["sqlite", "memory"]
+REAL = ["sqlite", "memory", "postgres", "encrypted"]
 only_real = pytest.mark.parametrize("location", REAL, indirect=True)
 
 
 @pytest.fixture(params=[*REAL, "simulated"])
-def location(request, tmp_path):
+def location(request, tmp_path, monkeypatch):
     """Where a new, empty store is."""
+    if request.param == "postgres":
+        return request.getfixturevalue("postgres_url")
+    if request.param == "encrypted":
+        monkeypatch.setenv("PERDURE_KEYS", Encryption.new_key())
+        return tmp_path / "sessions.db"
     places = {"sqlite": tmp_path / "sessions.db", "memory": "memory://", "simulated": Disk()}
     return places[request.param]
 
@@ -550,6 +557,135 @@ async def test_a_reused_key_matches_nothing_old(store):
     assert await new.read() == [record(1)]
 
 
+# Inserting
+
+WHOLE = LogInfo(
+    SessionKey("helper", "chat"), "00000000000000ab", 7, 3, 1003, Summary("a", "b", "c", 4)
+)
+ITS_EVENTS = [record(1), record(2, key="k"), record(3)]
+
+
+async def test_an_inserted_log_is_as_it_was_given_and_goes_on_like_any_other(store, other):
+    await store.insert(WHOLE, ITS_EVENTS, Checkpoint(2, 1, "state"))
+
+    assert await other.sessions(user="c") == [WHOLE]
+    assert await other.read(WHOLE.id) == ITS_EVENTS
+    assert await other.find(WHOLE.id, "k") == ITS_EVENTS[1]
+    assert await other.checkpoint(WHOLE.id) == Checkpoint(2, 1, "state")
+    assert await other.due(4) == [WHOLE.key]
+    assert [change.log for change in await other.changes(0)] == [WHOLE]
+    writer = await written(other)
+    assert (writer.id, writer.fence.epoch, writer.head) == (WHOLE.id, 8, 4)
+
+
+async def test_an_insert_takes_the_place_of_an_empty_log_and_fences_its_writer(store):
+    waiting = await activate(store)
+
+    await store.insert(WHOLE, ITS_EVENTS)
+
+    with pytest.raises(LogDeletedError):
+        await waiting.write()
+    assert await store.describe(WHOLE.key) == WHOLE
+
+
+async def test_an_insert_replaces_events_only_when_told_to_and_then_all_of_them(store):
+    old = await written(store, count=5, key="old", checkpoint=Checkpoint(5, 1, "old"))
+    shorter = WHOLE._replace(id=old.id, summary=Summary())
+
+    with pytest.raises(ConflictError):
+        await store.insert(shorter, ITS_EVENTS)
+    assert len(await old.read()) == 5
+
+    await store.insert(shorter, ITS_EVENTS, replace=True)
+    assert await old.read() == ITS_EVENTS
+    assert [await store.find(old.id, "old"), await store.checkpoint(old.id)] == [None, None]
+
+    await store.insert(WHOLE, ITS_EVENTS, replace=True)
+    assert (await old.read(), await store.sessions()) == ([], [WHOLE])
+
+
+async def test_an_insert_never_takes_another_sessions_log_id(store):
+    neighbour, own = await written(store, "neighbour"), await written(store)
+
+    with pytest.raises(ConflictError):
+        await store.insert(WHOLE._replace(id=neighbour.id), ITS_EVENTS, replace=True)
+
+    assert await neighbour.read() == await own.read() == [record(1)]
+
+
+# Following all sessions
+
+
+async def test_changes_name_each_log_that_grew_once_and_in_pages(store, other):
+    writers = [await written(store, id, count=2) for id in "abc"]
+    await activate(store, "empty")
+    first = await other.changes(0, limit=2)
+    rest = await other.changes(first[-1].stamp)
+    assert (len(first), sorted(each.log.key.id for each in first + rest)) == (2, ["a", "b", "c"])
+    assert await other.changes(rest[-1].stamp) == []
+
+    await writers[0].write()
+    await writers[0].write()
+    await writers[1].write()
+    await store.delete(writers[1].fence)
+
+    assert [each.log for each in await other.changes(rest[-1].stamp)] == [
+        await store.describe(writers[0].key)
+    ]
+    assert sorted(each.log.key.id for each in await store.changes(0)) == ["a", "c"]
+
+
+async def test_readers_of_changes_miss_nothing_beside_many_writers(store, other):
+    async def converse(number):
+        writer = await activate((store, other)[number % 2], f"s{number}")
+        for _ in range(5):
+            await writer.write()
+
+    async def follow(reader):
+        heads, after = {}, 0
+        while True:
+            over = writing.done()
+            for change in (page := await reader.changes(after, limit=7)):
+                assert change.stamp > after
+                heads[change.log.key.id], after = change.log.head, change.stamp
+            if over and not page:
+                return heads
+            await asyncio.sleep(0)
+
+    writing = asyncio.gather(*map(converse, range(20)))
+    seen = await asyncio.gather(follow(store), follow(other))
+
+    assert seen == [{f"s{number}": 5 for number in range(20)}] * 2
+
+
+async def test_notes_are_written_together_listed_in_pages_and_removed(store, other):
+    await store.write_notes({"a/2": "old", "a/1": "会话\n", "a%": "", "b": "x", "a/3": "y"})
+    await store.write_notes({"a/2": "new", "a/3": None, "never": None})
+
+    assert await other.notes(["a/1", "a/2", "a/3", "a%"]) == {
+        "a/1": "会话\n",
+        "a/2": "new",
+        "a%": "",
+    }
+    assert await other.notes([]) == {}
+    assert await other.note_names("a/", limit=1) == ["a/1"]
+    assert await other.note_names("a/", after="a/1") == ["a/2"]
+    assert await other.note_names("a%") == ["a%"]
+
+
+@only_real
+async def test_the_size_follows_what_is_stored_and_scrubbing_harms_nothing(store):
+    kept, before = await written(store, "kept"), await store.size()
+    gone = await written(store, "gone", data=json.dumps(random.Random(0).randbytes(300_000).hex()))
+    assert await store.size() > before + 200_000
+
+    await store.delete(gone.fence)
+    await store.scrub()
+
+    await kept.write()
+    assert seqs(await kept.read()) == [1, 2]
+
+
 # Owning
 
 
@@ -616,7 +752,10 @@ async def test_a_killed_holder_leaves_its_claim_and_its_lock_at_once(store, star
     holder.wait(PATIENCE_SECONDS)
 
     async with store.ownership_lock():
-        assert await store.owner() == Owner(2, "child", alive=False)
+        # A server needs a moment to see each connection close.
+        async with asyncio.timeout(PATIENCE_SECONDS):
+            while await store.owner() != Owner(2, "child", alive=False):
+                await asyncio.sleep(0.01)
 
 
 async def test_under_the_ownership_lock_only_one_rival_claims_a_free_store(store, opened):
@@ -663,6 +802,16 @@ async def test_odd_names_are_all_distinct_and_come_back_unchanged(store):
         listed += page
     assert keys(listed) == sorted(pairs)
     assert keys(await store.sessions(agent="%")) == [("%", "b")]
+
+
+async def test_the_longest_names_fit_together(store):
+    choose = random.Random(0).choices
+    id, user = ("".join(map(chr, choose(range(0x20000, 0x2A000), k=512))) for _ in range(2))
+
+    writer = await written(store, id, agent=id[:64], key=user, summary=Summary(user=user))
+
+    assert keys(await store.sessions(user=user)) == [writer.key]
+    assert await store.find(writer.id, "\0") is None
 
 
 async def test_odd_event_keys_are_all_distinct(store):

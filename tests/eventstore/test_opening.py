@@ -242,7 +242,7 @@ async def test_an_unknown_url_is_refused_without_echoing_its_password(form):
     ["", " ", ":memory:", "sqlite://", "sqlite:///", "sqlite:///:memory:", "memory://x", "a\0b"],
 )
 async def test_a_location_that_names_no_file_is_refused_with_the_forms_that_work(location):
-    assert "sqlite:///PATH or memory://" in await refusal(location)
+    assert "file://FOLDER or memory://" in await refusal(location)
 
 
 async def test_an_unknown_users_home_is_refused():

@@ -1,10 +1,19 @@
 """A store in plain dictionaries. It passes the same contract suite as the real ones."""
 
 import asyncio
+import itertools
 
 from perdure.eventstore.errors import ConflictError, FencedError, LogDeletedError, taken_over
 from perdure.eventstore.events import new_log_id, now_ms
-from perdure.eventstore.store import PAGE, EventStore, LogInfo, Owner, Summary
+from perdure.eventstore.store import (
+    PAGE,
+    Change,
+    EventStore,
+    LogInfo,
+    Owner,
+    Summary,
+    check_numbering,
+)
 
 
 class Log:
@@ -13,6 +22,7 @@ class Log:
         self.records = []
         self.keyed = {}
         self.checkpoint = None
+        self.stamp = 0
 
 
 class Disk:
@@ -21,6 +31,8 @@ class Disk:
         self.by_id = {}
         self.generation = 0
         self.holder = ""
+        self.notes = {}
+        self.stamps = itertools.count(1)
         self.holds = {}
         self.ownership = asyncio.Lock()
 
@@ -31,6 +43,9 @@ class SimulatedStore(EventStore):
     def __init__(self, disk, committed=lambda log, append: None):
         self.url = self.disk = disk
         self._committed = committed
+
+    async def open(self, *, create):
+        pass
 
     async def activate(self, key, generation):
         self._check_generation(generation)
@@ -43,8 +58,7 @@ class SimulatedStore(EventStore):
     async def append(self, append):
         fence, expected, records, summary, checkpoint = append
         head = expected + len(records)
-        if not records or [each.seq for each in records] != list(range(expected + 1, head + 1)):
-            raise ValueError(f"An append after event {expected} cannot hold these events.")
+        check_numbering(records, expected)
         if (log := self.disk.by_id.get(fence.log_id)) is None:
             self._check_generation(fence.generation)
             raise LogDeletedError(f"Log {fence.log_id} was deleted.")
@@ -53,11 +67,25 @@ class SimulatedStore(EventStore):
             if log.records[expected:head] == list(records):
                 return
             raise ConflictError(f"The log ends at event {log.info.head}, not {expected}.")
+        self._add(log, records, checkpoint)
+        log.info = log.info._replace(head=head, updated_at=records[-1].at, summary=summary)
+        self._committed(log, append)
+
+    async def insert(self, log, records, checkpoint=None, *, replace=False):
+        namesake, old = self.disk.by_id.get(log.id), self.disk.by_key.get(log.key)
+        if namesake not in (None, old) or (old and old.info.head and not replace):
+            raise ConflictError("The store already has it.")
+        if old:
+            del self.disk.by_id[old.info.id]
+        new = self.disk.by_key[log.key] = self.disk.by_id[log.id] = Log(log.key)
+        new.info = log
+        self._add(new, records, checkpoint)
+
+    def _add(self, log, records, checkpoint):
         log.records += records
         log.keyed.update((each.key, each) for each in records if each.key)
         log.checkpoint = checkpoint or log.checkpoint
-        log.info = log.info._replace(head=head, updated_at=records[-1].at, summary=summary)
-        self._committed(log, append)
+        log.stamp = next(self.disk.stamps)
 
     def check_fence(self, log, fence):
         self._check_generation(fence.generation)
@@ -99,6 +127,20 @@ class SimulatedStore(EventStore):
     async def due(self, now):
         times = [(log.info.summary.wake_at, key) for key, log in self.disk.by_key.items()]
         return [key for _, key in sorted(t for t in times if t[0] is not None and t[0] <= now)]
+
+    async def changes(self, after, limit=100):
+        logs = self.disk.by_key.values()
+        return sorted(Change(log.stamp, log.info) for log in logs if log.stamp > after)[:limit]
+
+    async def notes(self, names):
+        return {name: self.disk.notes[name] for name in names if name in self.disk.notes}
+
+    async def note_names(self, prefix, *, after="", limit=100):
+        return sorted(n for n in self.disk.notes if n.startswith(prefix) and n > after)[:limit]
+
+    async def write_notes(self, notes):
+        merged = self.disk.notes | notes
+        self.disk.notes = {name: value for name, value in merged.items() if value is not None}
 
     def ownership_lock(self):
         return self.disk.ownership

@@ -19,6 +19,7 @@ MODULES = [
     "perdure.mcp",
     "perdure.models",
     "perdure.server",
+    "perdure.stores",
     "perdure.testing",
 ]
 HANDLES = {"Session", "Turn", "AsyncSession", "AsyncTurn"}  # only a runtime makes these

@@ -1,4 +1,6 @@
-"""The owner, logs, events and checkpoints."""
+"""The owner, logs, events, checkpoints and notes."""
+
+from typing import Any
 
 from alembic import op
 from sqlalchemy import BigInteger, Column, Integer, Text, text
@@ -7,18 +9,27 @@ revision = "0001"
 down_revision = None
 
 
+# PostgreSQL would sort by the rules of a language, and other stores sort by code point.
+_Ordered = Text().with_variant(Text(collation="C"), "postgresql")
+
+
+def _only_with(column: str) -> dict[str, Any]:
+    return {f"{each}_where": text(f"{column} IS NOT NULL") for each in ("sqlite", "postgresql")}
+
+
 def upgrade() -> None:
     owner = op.create_table(
         "perdure_owner",
         Column("generation", BigInteger, nullable=False),
         Column("holder", Text, nullable=False),
+        Column("stamp", BigInteger, nullable=False),
     )
-    op.bulk_insert(owner, [{"generation": 0, "holder": ""}])
+    op.bulk_insert(owner, [{"generation": 0, "holder": "", "stamp": 0}])
 
     op.create_table(
         "perdure_logs",
-        Column("agent", Text, nullable=False),
-        Column("session_id", Text, nullable=False),
+        Column("agent", _Ordered, nullable=False),
+        Column("session_id", _Ordered, nullable=False),
         Column("id", BigInteger, primary_key=True, autoincrement=False),
         Column("epoch", BigInteger, nullable=False),
         Column("head", BigInteger, nullable=False),
@@ -27,19 +38,23 @@ def upgrade() -> None:
         Column("title", Text, nullable=False),
         Column("user_id", Text),
         Column("wake_at", BigInteger),
+        Column("stamp", BigInteger),
     )
     op.create_index("perdure_logs_by_key", "perdure_logs", ["agent", "session_id"], unique=True)
+    # A long user and a long id together would not fit in one entry of PostgreSQL's.
+    user = text("md5(user_id)") if op.get_bind().dialect.name == "postgresql" else "user_id"
+    op.create_index("perdure_logs_by_stamp", "perdure_logs", ["stamp"])
     op.create_index(
         "perdure_logs_by_user",
         "perdure_logs",
-        ["user_id", "agent", "session_id"],
-        sqlite_where=text("user_id IS NOT NULL"),
+        [user, "agent", "session_id"],
+        **_only_with("user_id"),
     )
     op.create_index(
         "perdure_logs_by_wake_at",
         "perdure_logs",
         ["wake_at"],
-        sqlite_where=text("wake_at IS NOT NULL"),
+        **_only_with("wake_at"),
     )
 
     op.create_table(
@@ -59,7 +74,7 @@ def upgrade() -> None:
         "perdure_events_by_key",
         "perdure_events",
         ["log_id", "key"],
-        sqlite_where=text("key IS NOT NULL"),
+        **_only_with("key"),
     )
 
     op.create_table(
@@ -68,4 +83,10 @@ def upgrade() -> None:
         Column("seq", BigInteger, nullable=False),
         Column("version", Integer, nullable=False),
         Column("data", Text, nullable=False),
+    )
+
+    op.create_table(
+        "perdure_notes",
+        Column("name", _Ordered, primary_key=True),
+        Column("value", Text, nullable=False),
     )

@@ -1,0 +1,166 @@
+"""Reaching a PostgreSQL server: connecting, checking that it can keep the promises, retrying."""
+
+import asyncio
+import contextlib
+import logging
+import time
+from collections.abc import Awaitable, Callable, Iterator
+from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
+
+import asyncpg
+from sqlalchemy.exc import DBAPIError
+
+from perdure.eventstore.errors import ConflictError, StoreError
+from perdure.eventstore.store import without_secrets
+
+T = TypeVar("T")
+if TYPE_CHECKING:
+    Connection: TypeAlias = asyncpg.Connection[asyncpg.Record]
+else:
+    Connection = asyncpg.Connection
+
+CONNECT_SECONDS = 10
+STATEMENT_SECONDS = 60
+OUTAGE_SECONDS = 30
+RETRY_SECONDS = 0.2
+
+_SETTINGS = """
+    -- A frozen process must not keep its locks, nor a lost machine its claim.
+    SET idle_in_transaction_session_timeout = '5s';
+    SET tcp_keepalives_idle = 5; SET tcp_keepalives_interval = 2; SET tcp_keepalives_count = 3;
+    SET tcp_user_timeout = '11s';
+    -- The fence relies on a statement seeing what committed while it waited for a lock.
+    SET default_transaction_isolation = 'read committed';
+    SELECT set_config('synchronous_commit', 'on', false)
+    WHERE current_setting('synchronous_commit') = 'off';
+    SELECT set_config('application_name', 'perdure', false)
+    WHERE current_setting('application_name') = ''"""
+
+_ERRORS = (
+    DBAPIError,
+    asyncpg.PostgresError,
+    asyncpg.InterfaceError,
+    asyncpg.InternalClientError,
+    OSError,
+)
+# A lost connection, a deadlock, too many connections, a server that is stopping or starting, one
+# that has become a standby, and a transaction that was ended for idling.
+_PASSING = ("08", "40", "53300", "57P", "25006", "25P03")
+_UNIQUE_VIOLATION = "23505"
+
+logger = logging.getLogger("perdure")
+
+
+class Server:
+    def __init__(self, url: str) -> None:
+        self._dsn = "postgresql://" + url.partition("://")[2]
+        self._name = without_secrets(url)
+
+    async def connect(self) -> Connection:
+        connection = await self._connect()
+        try:
+            await connection.execute(_SETTINGS)
+        except BaseException:
+            connection.terminate()
+            raise
+        return connection
+
+    async def _connect(self, **options: Any) -> Connection:
+        try:
+            connection: Connection = await asyncpg.connect(
+                self._dsn, timeout=CONNECT_SECONDS, command_timeout=STATEMENT_SECONDS, **options
+            )
+        except (ValueError, IndexError):  # their messages may quote a password
+            raise StoreError(
+                "The store's URL is not valid. Write postgresql://USER:PASSWORD@HOST/DATABASE, "
+                "with any @, / or ? in the password percent-encoded."
+            ) from None
+        return connection
+
+    async def check(self, *, writing: bool) -> None:
+        async with contextlib.AsyncExitStack() as opened:
+            first, second = [await self._probe(opened) for _ in range(2)]
+            backend = await _ask(first, "SELECT pg_backend_pid()")
+            async with second.transaction():
+                backends = [await second.fetchval("SELECT pg_backend_pid()")]
+                if backend in backends or backend != await _ask(first, "SELECT pg_backend_pid()"):
+                    raise StoreError(
+                        f"{self._name} is behind a pooler in transaction mode, such as PgBouncer. "
+                        "A runtime holds its store with a lock on a connection of its own, so "
+                        "connect directly, or set pool_mode = session."
+                    )
+            if (encoding := await first.fetchval("SHOW server_encoding")) != "UTF8":
+                raise StoreError(
+                    f"{self._name} has the encoding {encoding}, which cannot hold all text. "
+                    "Create a database with ENCODING 'UTF8'."
+                )
+            if writing and await first.fetchval("SHOW fsync") != "on":
+                logger.warning(
+                    "%s runs with fsync off, so a crash of its machine can lose what was "
+                    "acknowledged. Set fsync = on.",
+                    self._name,
+                )
+
+    async def _probe(self, opened: contextlib.AsyncExitStack) -> Connection:
+        """It leaves no setting or statement on a connection that a pooler lends to others."""
+        connection = await self._connect(statement_cache_size=0)
+        opened.push_async_callback(hang_up, connection)
+        return connection
+
+    async def persist(self, action: str, attempt: Callable[[], Awaitable[T]]) -> T:
+        """Rides out a restart or a failover. The attempt must be safe to repeat."""
+        deadline = None
+        with self.explained(action):
+            while True:
+                try:
+                    return await attempt()
+                except _ERRORS as error:
+                    if not _passes(_cause(error)) or (deadline and time.monotonic() > deadline):
+                        raise
+                await asyncio.sleep(RETRY_SECONDS if deadline else 0)
+                deadline = deadline or time.monotonic() + OUTAGE_SECONDS
+
+    @contextlib.contextmanager
+    def explained(self, action: str) -> Iterator[None]:
+        try:
+            yield
+        except _ERRORS as error:
+            cause = _cause(error)
+            if isinstance(cause, asyncpg.DataError):
+                # Not a StoreError, which would fail the other sessions' writes in its batch.
+                raise ValueError("PostgreSQL cannot hold one of these values.") from None
+            if _state(cause) == _UNIQUE_VIOLATION:
+                raise ConflictError("The store already has that log or event.") from None
+            # The lines after the first quote rows.
+            said = (str(cause) or "it did not answer in time").splitlines()[0].rstrip(".")
+            raise StoreError(
+                f"Cannot {action} the store {self._name}: {said}. "
+                "Check the URL, the role's rights, and that the server is up and has room."
+            ) from None
+
+
+async def hang_up(connection: Connection) -> None:
+    with contextlib.suppress(*_ERRORS):
+        await connection.close(timeout=CONNECT_SECONDS)
+
+
+async def _ask(connection: Connection, query: str) -> Any:
+    async with connection.transaction():  # or a pooler could part its preparing from its running
+        return await connection.fetchval(query)
+
+
+def _cause(error: BaseException) -> BaseException:
+    """The driver's own error, which SQLAlchemy wraps twice."""
+    if isinstance(error, DBAPIError) and error.orig:
+        return error.orig.__cause__ or error.orig
+    return error
+
+
+def _state(error: BaseException) -> str:
+    return getattr(error, "sqlstate", None) or ""
+
+
+def _passes(error: BaseException) -> bool:
+    if isinstance(error, asyncpg.PostgresError):
+        return _state(error).startswith(_PASSING)
+    return not isinstance(error, ValueError)
