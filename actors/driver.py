@@ -2,13 +2,14 @@
 
 import asyncio
 import contextlib
+import logging
 from collections.abc import Mapping
 
 from perdure.actors.cluster.connection import Embedded
 from perdure.actors.errors import UnavailableError, closed_error
-from perdure.actors.fleet import SUPERVISOR, Fleet
+from perdure.actors.fleet import ROSTER, SUPERVISOR, Fleet
 from perdure.actors.router import Router
-from perdure.actors.settings import Charter
+from perdure.actors.settings import Charter, Needs
 from perdure.actors.supervisor.placement import host_name
 from perdure.actors.supervisor.supervisor import Supervisor
 from perdure.eventstore.errors import PerdureError, taken_over
@@ -17,6 +18,13 @@ from perdure.eventstore.store import EventStore, SessionKey
 
 DRAIN_SLACK_SECONDS = 5  # beyond the grace period, for actors that are slow to answer
 HEAD_POLL_SECONDS = 0.5
+SLOW_START_SECONDS = 30
+_WAITING = (
+    "The runtime's actors have not all started yet. They may be waiting for a node with the "
+    "resources that they ask for, which 'ray status' shows."
+)
+
+logger = logging.getLogger("perdure")
 
 
 class Driver:
@@ -37,17 +45,21 @@ class Driver:
         self.router.check_open()
         return self._store
 
-    async def register(self, agents: Mapping[str, object]) -> None:
-        """Takes each agent's name, and what its actor is to load."""
+    async def register(self, agents: Mapping[str, object], needs: Mapping[str, Needs] = {}) -> None:
+        """Takes each agent's name, and what its actors are to load."""
         self._fleet.spawn("supervisor", SUPERVISOR)
         # The supervisor would start the pool too, but only once it has started itself.
         for number in range(self._charter.settings.pool_size):
             self._fleet.spawn("session", host_name(number))
-        registering = [self._register(name, parcel) for name, parcel in agents.items()]
-        for error in await asyncio.gather(*registering, return_exceptions=True):
-            if error is not None:
-                raise error
-        self.agents = await self.router.to_supervisor(lambda to: to.ask(Supervisor.agents))
+        registering = [self._register(n, each, needs.get(n, Needs())) for n, each in agents.items()]
+        hint = asyncio.get_running_loop().call_later(SLOW_START_SECONDS, logger.warning, _WAITING)
+        try:
+            for error in await asyncio.gather(*registering, return_exceptions=True):
+                if error is not None:
+                    raise error
+            self.agents = await self.router.to_supervisor(lambda to: to.ask(Supervisor.agents))
+        finally:
+            hint.cancel()
 
     async def erase(self, key: SessionKey, log_id: str) -> None:
         await self.router.to_supervisor(lambda to: to.ask(Supervisor.erase, key, log_id))
@@ -83,16 +95,20 @@ class Driver:
                 self._check_ray()
                 self._fleet.disband()
 
-    async def _register(self, agent: str, parcel: object) -> None:
-        # Started from here, the actor belongs to this driver's job and gets its runtime_env.
-        actor = f"agent-{new_id()}"
-        self._fleet.remember(actor, parcel)
-        self._fleet.spawn("agent", actor)
+    async def _register(self, agent: str, parcel: object, needs: Needs) -> None:
+        # Started from here, the actors belong to this driver's job and get its runtime_env.
+        actors = [f"agent-{new_id()}" for _ in range(needs.replicas)]
         try:
-            await self.router.to_supervisor(lambda to: to.ask(Supervisor.register, agent, actor))
-        except PerdureError:
+            for actor in actors:
+                self._fleet.remember(actor, parcel)
+                self._fleet.spawn("agent", actor, **needs.ray_options)
+            await self.router.to_supervisor(lambda to: to.ask(Supervisor.register, agent, actors))
+        except (PerdureError, asyncio.CancelledError):
+            # Left waiting for resources, they would keep the autoscaler adding nodes.
             self._check_ray()
-            self._fleet.kill(actor)
+            if actors not in (self._fleet.recall(ROSTER) or {}).get(agent, ()):
+                for actor in actors:
+                    self._fleet.kill(actor)
             raise
 
     def _check_ray(self) -> None:

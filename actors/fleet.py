@@ -15,8 +15,12 @@ class Fleet(ABC):
     """The named actors of one runtime. One that dies starts afresh under the same name."""
 
     @abstractmethod
-    def spawn(self, role: Role, name: str) -> None:
-        """Start an actor, unless one of that name exists."""
+    def spawn(self, role: Role, name: str, **wanted: Any) -> None:
+        """Start an actor, unless one of that name exists. It may have to wait for resources."""
+
+    @abstractmethod
+    def is_down(self, name: str) -> bool:
+        """Whether it is certain that the actor has no process at this moment."""
 
     @abstractmethod
     def endpoint(self, name: str) -> Endpoint: ...

@@ -68,6 +68,7 @@ CUSTOM_EVENTS_PER_CALL = 1000
 QUESTIONS_PER_CALL = 100
 TOOL_THREADS = 1024
 DEDICATED_ACTORS = 32
+REPLICAS = 256  # of one agent; every session actor has a channel to each
 LARGE_CHARS = 256_000  # a command or an event of this size is not left lying in memory
 LARGE_COMMANDS = 4  # under way from one driver
 

@@ -2,8 +2,10 @@
 
 import asyncio
 import contextlib
+import logging
 import os
 import socket
+import zlib
 from collections.abc import AsyncIterator, Sequence
 from typing import NamedTuple
 
@@ -12,12 +14,18 @@ from pydantic import BaseModel
 from perdure.actors.agent.parcel import Parcel
 from perdure.actors.cluster import connection
 from perdure.actors.cluster.connection import Cluster, Embedded
-from perdure.actors.driver import Driver
-from perdure.actors.settings import ONE_OFF, Charter, Settings
+from perdure.actors.driver import DRAIN_SLACK_SECONDS, Driver
+from perdure.actors.settings import ONE_OFF, STOP_NOTE, Charter, Settings
+from perdure.actors.supervisor.supervisor import SCAN_SECONDS
 from perdure.eventstore.errors import PerdureError, StoreOwnedError
 from perdure.eventstore.events import new_id
 from perdure.eventstore.opening import Address
 from perdure.eventstore.store import EventStore, Fence, SessionKey
+
+CLUSTERS_MAX_POOL_SIZE = 16  # its connections fit in the 100 that PostgreSQL allows by default
+STOP_POLL_SECONDS = 0.1
+
+logger = logging.getLogger("perdure")
 
 
 class Holder(BaseModel):
@@ -67,6 +75,8 @@ async def take_part(
             if holder:
                 charter = holder.charter(store, owner.generation)
             else:
+                if store.local and not cluster.embedded:
+                    _check_not_split(store, cluster, terms.take_over)
                 charter = await _claim(store, cluster, terms)
             await store.hold(charter.generation)
             if holder is None:
@@ -77,7 +87,9 @@ async def take_part(
 
         driver = Driver(store, charter, RayFleet(charter), cluster.embedded)
         exits.push_async_callback(driver.leave)
-        await driver.register({each.name: each for each in parcels})
+        await driver.register(
+            {each.name: each for each in parcels}, {e.name: e.needs for e in parcels}
+        )
         yield driver
 
 
@@ -93,10 +105,33 @@ async def hold_alone(store: EventStore, agents: list[str], settings: Settings) -
     return charter
 
 
+async def stop(store: EventStore) -> bool:
+    """End the store's runtime, wherever it is, once its tools have had their grace period.
+
+    False if it had none.
+    """
+    async with store.ownership_lock():
+        if not (owner := await store.owner()).alive:
+            return False
+        grace = Holder.model_validate_json(owner.holder).settings.grace_seconds
+        await store.write_notes({STOP_NOTE: str(owner.generation)})
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(SCAN_SECONDS + grace + DRAIN_SLACK_SECONDS):
+                while await store.notes([STOP_NOTE]):
+                    await asyncio.sleep(STOP_POLL_SECONDS)
+        # This fences one that hangs, and tells its drivers.
+        await store.claim("")
+        await store.write_notes({STOP_NOTE: None})
+    return True
+
+
 async def _connect(
     store: EventStore, address: str | None, holder: Holder | None, exits: contextlib.AsyncExitStack
 ) -> Cluster:
-    join = holder.embedded if holder and holder.host == socket.gethostname() else None
+    here = holder is not None and holder.host == socket.gethostname()
+    if holder and store.local and not here:
+        raise _elsewhere(store, holder.host)
+    join = holder.embedded if holder and here else None
     if holder and not join and not connection.is_chosen(address):
         raise _refusal(store, holder)
     connecting = asyncio.ensure_future(asyncio.to_thread(connection.connect, address, join))
@@ -114,6 +149,32 @@ async def _connect(
     return cluster
 
 
+def _check_not_split(store: EventStore, cluster: Cluster, take_over: bool) -> None:
+    """On two nodes one path is two files, and each would get some of the sessions."""
+    nodes, namespaces = connection.survey()
+    for namespace in namespaces:
+        same_path = namespace.startswith(_namespace_prefix(store))
+        if same_path and cluster.node_id not in namespace and not take_over:
+            raise _elsewhere(store, "another node of this cluster")
+    if nodes > 1:
+        logger.warning(
+            "The store %s is on this node's disk, so all actors run on this node. "
+            "Use PostgreSQL or Redis to spread them over the cluster.",
+            store.name,
+        )
+
+
+def _namespace_prefix(store: EventStore) -> str:
+    return f"perdure-{zlib.crc32(store.name.encode(errors='replace')):08x}-"
+
+
+def _elsewhere(store: EventStore, where: str) -> StoreOwnedError:
+    return StoreOwnedError(
+        f"The store {store.name} has a runtime on {where}, and only one machine can use a store "
+        "of this kind. Run this there, or use PostgreSQL or Redis."
+    )
+
+
 def _refusal(store: EventStore, holder: Holder) -> StoreOwnedError:
     return StoreOwnedError(
         f"The store {store.name} is held by a runtime on another Ray ({holder.cluster}), started "
@@ -123,15 +184,17 @@ def _refusal(store: EventStore, holder: Holder) -> StoreOwnedError:
 
 
 async def _claim(store: EventStore, cluster: Cluster, terms: Terms) -> Charter:
+    pinned = store.local or cluster.embedded is not None
+    most = 0 if pinned else CLUSTERS_MAX_POOL_SIZE
     holder = Holder(
         host=socket.gethostname(),
         pid=os.getpid(),
         cluster=cluster.name,
         embedded=cluster.embedded,
-        namespace=f"perdure-{new_id()}",
-        node_id=cluster.node_id if store.local or cluster.embedded else None,
+        namespace=f"{_namespace_prefix(store)}{cluster.node_id}-{new_id()}",
+        node_id=cluster.node_id if pinned else None,
         detached=cluster.outlives_drivers and not terms.temporary_store,
-        settings=terms.settings,
+        settings=terms.settings._replace(max_pool_size=terms.settings.max_pool_size or most),
     )
     return holder.charter(store, await store.claim(holder.model_dump_json()))
 

@@ -1,6 +1,7 @@
 """What the process that starts a runtime decides for all of its actors."""
 
-from typing import Literal, NamedTuple
+from collections.abc import Mapping
+from typing import Any, Literal, NamedTuple
 
 from perdure.actors.limits import Limits
 from perdure.eventstore.opening import Address
@@ -10,6 +11,9 @@ Placement = Literal["pooled", "dedicated"]
 ONE_OFF = "perdure:one-off:"
 """The start of the id of a session that is not to outlive its caller."""
 
+STOP_NOTE = "stop"
+"""It holds the generation of a runtime that is asked to end, until that has drained."""
+
 
 class Settings(NamedTuple):
     placement: Placement
@@ -17,6 +21,7 @@ class Settings(NamedTuple):
     idle_seconds: float
     grace_seconds: float
     limits: Limits = Limits()
+    max_pool_size: int = 0  # up to `pool_size`, the pool does not grow
 
 
 class Charter(NamedTuple):
@@ -30,5 +35,15 @@ class Charter(NamedTuple):
     settings: Settings
 
 
-Roster = dict[str, list[str]]
-"""The actors of each agent, oldest first. The last takes new work; the others finish theirs."""
+class Needs(NamedTuple):
+    """What an agent asks for."""
+
+    replicas: int = 1
+    ray_options: Mapping[str, Any] = {}  # of each replica
+
+
+Roster = dict[str, list[list[str]]]
+"""Each agent's deployments, oldest first, as the actors that run them.
+
+The last takes new work, and the others finish theirs.
+"""

@@ -31,5 +31,6 @@ class ConflictError(FencedError):
 
 def taken_over() -> StoreOwnedError:
     return StoreOwnedError(
-        "Another runtime has taken over this store. Close this Runtime and open a new one."
+        "Another runtime has taken over this store, or its own was stopped. "
+        "Close this Runtime and open a new one."
     )

@@ -49,6 +49,8 @@ class AsyncRuntime:
         placement: With `pooled`, sessions share actors once there are more than `pool_size`.
             With `dedicated` they never do.
         pool_size: Session actors kept warm. By default one per core, up to 4.
+        max_pool_size: The pool grows up to this, by one actor for every 100 active sessions. By
+            default 16 where actors spread over a cluster, and elsewhere it does not grow.
         idle_seconds: How long a session with nothing to do stays in memory.
         grace_seconds: How long a running tool may take to finish when its turn is stopped or the
             runtime closes.
@@ -65,6 +67,7 @@ class AsyncRuntime:
         address: str | None = None,
         placement: Placement = "pooled",
         pool_size: int | None = None,
+        max_pool_size: int | None = None,
         idle_seconds: float = IDLE_SECONDS,
         grace_seconds: float = GRACE_SECONDS,
         take_over: bool = False,
@@ -75,6 +78,13 @@ class AsyncRuntime:
         limits = Limits() if limits is None else limits
         settings = Settings(placement, pool_size, idle_seconds, grace_seconds, limits)
         _check_settings(settings)
+        if max_pool_size is not None:
+            if not isinstance(max_pool_size, int) or max_pool_size < pool_size:
+                raise ConfigurationError(
+                    f"max_pool_size must be a whole number from pool_size ({pool_size}), "
+                    f"not {max_pool_size!r}."
+                )
+            settings = settings._replace(max_pool_size=max_pool_size)
         self._agents = _checked_agents(agents)
         if not isinstance(store, str | os.PathLike):
             raise ConfigurationError(f"store is a file's path or a URL such as {MEMORY}.")
@@ -205,7 +215,7 @@ def _checked_agents(agents: Iterable[Agent]) -> list[Agent]:
 
 
 def _check_settings(settings: Settings) -> None:
-    placement, pool_size, idle, grace, limits = settings
+    placement, pool_size, idle, grace, limits, _ = settings
     if type(limits) is not Limits:
         raise ConfigurationError("limits is a Limits, such as Limits(queue_length=10).")
     if placement not in get_args(Placement):

@@ -28,7 +28,7 @@ class Links:
         self.alive = Workers(frozenset({"w"}), Greeting("w", 10))
         self.orders = asyncio.Queue()
 
-    def workers(self, agent):
+    def workers(self, agent, log_id, working):
         return self.alive
 
     def caller(self, worker):

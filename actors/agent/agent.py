@@ -2,16 +2,17 @@
 
 import re
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, Literal
 
+from perdure.actors import limits
 from perdure.actors.agent.capabilities import Bundle, Capability, Instructions
 from perdure.actors.agent.hooks import Hook
 from perdure.actors.agent.model import Model
 from perdure.actors.agent.options import ExecutionConfig, GenerateOptions
 from perdure.actors.agent.output import OUTPUT_TOOL, Output
 from perdure.actors.agent.permissions import Permissions
-from perdure.actors.agent.tools import Tool
+from perdure.actors.agent.tools import RAY_OPTIONS, Tool
 from perdure.actors.errors import ConfigurationError
 
 _NAME = re.compile(r"\w([\w .-]{0,62}\w)?")
@@ -42,6 +43,9 @@ class Agent:
         max_tool_calls: Tool calls in a turn, likewise.
         max_turn_tokens: A turn that has used so many tokens fails instead of taking another step.
         max_repairs: How often a reply may be sent back for its form, or by a hook.
+        replicas: Actors that share the agent's sessions, each with `deps` of its own.
+        num_cpus: What each of them asks Ray for. So are `num_gpus`, `memory`, `resources` and
+            `runtime_env`.
     """
 
     def __init__(
@@ -66,6 +70,12 @@ class Agent:
         max_tool_calls: int | None = None,
         max_turn_tokens: int | None = None,
         max_repairs: int = 3,
+        replicas: int = 1,
+        num_cpus: float | None = None,
+        num_gpus: float | None = None,
+        memory: int | None = None,
+        resources: Mapping[str, float] | None = None,
+        runtime_env: Mapping[str, Any] | None = None,
     ) -> None:
         self.name = name
         self.model = model
@@ -85,6 +95,9 @@ class Agent:
         self.max_tool_calls = max_tool_calls
         self.max_turn_tokens = max_turn_tokens
         self.max_repairs = max_repairs
+        self.replicas = replicas
+        asked = zip(RAY_OPTIONS, (num_cpus, num_gpus, memory, resources, runtime_env), strict=True)
+        self._ray_options: dict[str, Any] = {name: each for name, each in asked if each is not None}
         if problem := self._setting_problem():
             raise ConfigurationError(f"The agent {name!r} {problem}.")
         own = Capability(
@@ -121,12 +134,14 @@ class Agent:
             return "needs deps as a function that builds them, since they cannot be sent to Ray"
         if self.output_mode not in ("tool_choice", "prompt"):
             return "needs an output_mode of 'tool_choice' or 'prompt'"
-        counts = {"max_iterations": 1, "max_repairs": 0}
+        counts = {"max_iterations": 1, "max_repairs": 0, "replicas": 1}
         optional = ("window", "max_tool_calls", "max_turn_tokens")
         counts |= {setting: 1 for setting in optional if getattr(self, setting) is not None}
         for setting, least in counts.items():
             if not isinstance(value := getattr(self, setting), int) or value < least:
                 return f"needs {setting} of at least {least}"
+        if self.replicas > limits.REPLICAS:
+            return f"can have {limits.REPLICAS} replicas at most"
         return None
 
     def _name_problem(self) -> str | None:

@@ -15,6 +15,7 @@ import cloudpickle
 
 from perdure.actors.agent.definition import Definition
 from perdure.actors.errors import ConfigurationError
+from perdure.actors.settings import Needs
 from perdure.actors.text import describe_error
 
 _loading = threading.Event()
@@ -32,6 +33,7 @@ class Parcel(NamedTuple):
     import_path: list[str]
     folder: str
     environment: dict[str, str]
+    needs: Needs
 
     def __repr__(self) -> str:
         return f"<Parcel {self.name}>"  # the fields hold keys
@@ -43,7 +45,8 @@ def pack(definition: Definition) -> Parcel:
     # Ray gives each worker variables of its own, which the driver's must not replace.
     environment = {name: value for name, value in os.environ.items() if name[:4] != "RAY_"}
     import_path = [str(Path(entry).absolute()) for entry in sys.path]
-    return Parcel(definition.name, pickled, import_path, str(Path.cwd()), environment)
+    needs = Needs(definition.agent.replicas, definition.agent._ray_options)
+    return Parcel(definition.name, pickled, import_path, str(Path.cwd()), environment, needs)
 
 
 @contextlib.contextmanager
@@ -80,8 +83,8 @@ def _pickled(definition: Definition) -> bytes:
 
 def unpack(parcel: Parcel, runtime_env: Mapping[str, Any] | None = None) -> Definition:
     """Tools then find the modules, relative paths and variables that they had in the driver."""
-    own = runtime_env or {}
-    # What a tool asked Ray for comes first.
+    own = runtime_env or parcel.needs.ray_options.get("runtime_env") or {}
+    # What a tool or its agent asked Ray for comes first.
     paths = [*sys.path, *parcel.import_path] if own else [*parcel.import_path, *sys.path]
     sys.path[:] = dict.fromkeys(paths)
     assigned = {

@@ -20,7 +20,7 @@ R = TypeVar("R")
 Check = Callable[..., bool | str | Awaitable[bool | str]]
 
 _NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")  # what model providers accept
-_RAY_OPTIONS = ("num_cpus", "num_gpus", "memory", "resources", "runtime_env")
+RAY_OPTIONS = ("num_cpus", "num_gpus", "memory", "resources", "runtime_env")
 
 
 class Suspend(Exception):
@@ -94,7 +94,7 @@ class Tool(Decorated, Generic[P, R]):
         self.approval_timeout = check_seconds(options.get("approval_timeout"), "approval_timeout")
         paths = options.get("paths", ())
         self.paths: tuple[str, ...] = (paths,) if isinstance(paths, str) else tuple(paths)
-        self._ray_options = {name: each for name, each in options.items() if name in _RAY_OPTIONS}
+        self._ray_options = {name: each for name, each in options.items() if name in RAY_OPTIONS}
         self.isolated: bool = options.get("isolated", False) or bool(self._ray_options)
         self._describe()
         if problem := self._problem():

@@ -99,7 +99,9 @@ class AgentWorker:
             order.effects and await self._is_current(order)
         ):
             return []
-        if (desk := self._desks.get(order.log_id)) is None:
+        desk = self._desks.get(order.log_id)
+        # Between two writers, the log may have been restored to an earlier state.
+        if desk is None or (order.epoch > desk.order.epoch and not desk.jobs):
             desk = self._desks[order.log_id] = self._new_desk(order)
         _check_epoch(order, desk.order.epoch)
         if (order.epoch, order.head) < (desk.order.epoch, desk.order.head):

@@ -87,6 +87,15 @@ def disconnect() -> None:
             _Shared.teardown.close()
 
 
+def survey() -> tuple[int, set[str]]:
+    """How many nodes are alive, and the namespaces that have actors."""
+    import ray
+
+    actors: Any = ray.util.list_named_actors(all_namespaces=True)
+    head: Any = ray._private.state.state
+    return len(head.total_resources_per_node()), {each["namespace"] for each in actors}
+
+
 def _is_initialized() -> bool:
     return "ray" in sys.modules and bool(sys.modules["ray"].is_initialized())
 

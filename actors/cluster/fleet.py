@@ -12,10 +12,12 @@ from typing import Any
 
 import ray
 from ray.experimental import internal_kv as kv
+from ray.runtime_env import RuntimeEnv
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from perdure.actors import shortcut
 from perdure.actors.channel import Endpoint, Exchange, Server
+from perdure.actors.errors import ConfigurationError
 from perdure.actors.fleet import SUPERVISOR, Fleet, Role
 from perdure.actors.settings import Charter
 from perdure.eventstore.events import new_id
@@ -23,7 +25,10 @@ from perdure.eventstore.threads import in_daemon_thread
 
 GC_AFTER_ALLOCATIONS = 50_000
 ISOLATED_CALL_CPUS = 0.1  # tools mostly wait, so ten to a core
+ACTOR_CPUS = 0.1  # on a cluster, whose autoscaler adds no node for an actor that asks for none
 FIRST_REOPEN_SECONDS = 0.2
+
+_RESOURCE_OF = {"num_cpus": "CPU", "num_gpus": "GPU", "memory": "memory"}
 
 # By name, since each of these modules imports this one.
 _CLASSES: dict[Role, str] = {
@@ -50,10 +55,10 @@ class Actor:
     async def _start(self, charter: Charter, name: str) -> object:
         raise NotImplementedError
 
-    async def open(self, channel: str) -> str:
-        """Returns where a caller on this machine can take the shortcut."""
+    async def open(self, channel: str) -> tuple[str, str]:
+        """Returns this node, and where a caller on it can take the shortcut."""
         self._server.open(channel)
-        return str(self._path)
+        return _this_node(), str(self._path)
 
     async def exchange(self, channel: str, serial: int, requests: bytes) -> bytes:
         return await self._server.exchange(channel, serial, requests)
@@ -63,23 +68,34 @@ class RayFleet(Fleet):
     def __init__(self, charter: Charter) -> None:
         self._charter = charter
         self._namespace = charter.namespace
-        self._node: Any = "SPREAD"
+        self._where: Any = "SPREAD"
         if charter.node_id:
-            self._node = NodeAffinitySchedulingStrategy(charter.node_id, soft=False)
+            self._where = NodeAffinitySchedulingStrategy(charter.node_id, soft=False)
 
-    def spawn(self, role: Role, name: str) -> None:
+    def spawn(self, role: Role, name: str, **wanted: Any) -> None:
+        if wanted:
+            _check_wanted(wanted, self._charter.node_id)
         remote: Any = ray.remote(pkgutil.resolve_name(_CLASSES[role]))
         remote.options(
             name=name,
             namespace=self._namespace,
             get_if_exists=True,
             lifetime="detached",
-            num_cpus=0,
             max_restarts=-1,
             max_task_retries=0,  # a channel must learn that it broke
             enable_task_events=False,
-            scheduling_strategy=self._node,
+            scheduling_strategy=self._where,
+            **{"num_cpus": 0 if self._charter.node_id else ACTOR_CPUS, **wanted},
         ).remote(self._charter, name)
+
+    def is_down(self, name: str) -> bool:
+        try:
+            id = self.handle(name)._actor_id.hex()
+        except ValueError:
+            return True
+        # From the head, since what a handle has heard may be out of date.
+        head: Any = ray._private.state.state
+        return bool(head.actor_table(id).get("State") != "ALIVE")
 
     def run_task(self, wanted: Mapping[str, Any], function: Callable[..., Any], *args: Any) -> Any:
         """Run a function once, in a process that runs nothing else before or after."""
@@ -88,7 +104,7 @@ class RayFleet(Fleet):
         # Resources may be on any node. Where no other can join, a lack of them must be an error
         # and not a wait, and Ray makes it one for a task that is tied to a node.
         if not (self._charter.detached and wanted.keys() - {"runtime_env"}):
-            options["scheduling_strategy"] = self._node
+            options["scheduling_strategy"] = self._where
         return remote.options(**options).remote(*args)
 
     def handle(self, name: str) -> Any:
@@ -99,12 +115,14 @@ class RayFleet(Fleet):
         async def open_channel(channel: str) -> AsyncIterator[Exchange]:
             # If Ray's head has died, this never returns.
             actor = await asyncio.wrap_future(in_daemon_thread(partial(self.handle, name)))
-            path = await _open(actor, channel)
+            node, path = await _open(actor, channel)
+            exchange: Exchange = partial(actor.exchange.remote, channel)
             async with contextlib.AsyncExitStack() as exits:
-                try:
-                    exchange = await exits.enter_async_context(shortcut.connect(path, channel))
-                except OSError:
-                    exchange = partial(actor.exchange.remote, channel)
+                # Another node's socket may be within reach, but would not break when Ray gives
+                # that node up.
+                if node == _this_node():
+                    with contextlib.suppress(OSError):
+                        exchange = await exits.enter_async_context(shortcut.connect(path, channel))
                 yield exchange
 
         return open_channel
@@ -135,10 +153,33 @@ class RayFleet(Fleet):
         return stored and pickle.loads(stored)
 
 
-async def _open(actor: Any, channel: str) -> str:
+def _this_node() -> str:
+    return ray.get_runtime_context().get_node_id()
+
+
+def _check_wanted(wanted: Mapping[str, Any], node_id: str | None) -> None:
+    try:
+        ray.remote(**wanted)(Actor)
+        RuntimeEnv(**wanted.get("runtime_env", {}))
+    except (TypeError, ValueError) as error:
+        raise ConfigurationError(f"Ray refuses what an agent asks for: {error}") from None
+    if node_id is None:
+        return  # a node that has it may yet join
+    head: Any = ray._private.state.state
+    has = head.total_resources_per_node()[node_id]
+    amounts = {name: wanted.get(option) for option, name in _RESOURCE_OF.items()}
+    for name, amount in (amounts | dict(wanted.get("resources") or {})).items():
+        if amount and amount > has.get(name, 0):
+            raise ConfigurationError(
+                f"An agent asks for {amount} {name}, and this node has {has.get(name, 0):g}. Ask "
+                "for less, or use a cluster with a store that all nodes reach, such as PostgreSQL."
+            )
+
+
+async def _open(actor: Any, channel: str) -> Any:
     """A call to a process that has just died fails only seconds after its successor is up."""
     patience = FIRST_REOPEN_SECONDS
     while True:
         with contextlib.suppress(TimeoutError):
-            return str(await asyncio.wait_for(actor.open.remote(channel), patience))
+            return await asyncio.wait_for(actor.open.remote(channel), patience)
         patience *= 1.5

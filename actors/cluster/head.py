@@ -17,6 +17,7 @@ import socket
 import sys
 import threading
 from pathlib import Path
+from typing import Any
 
 import psutil
 
@@ -53,18 +54,18 @@ _PRELOADED = (
 )
 
 
-def command(folder: Path) -> list[str]:
+def command(folder: Path, **options: object) -> list[str]:
     """It finds its modules where this process does, since the actors are forked from it."""
     code = (
         "import gc, sys; gc.disable(); own, sys.path[:] = sys.path[:], sys.argv[2:]; "
-        f"import {__name__} as head; head.main(sys.argv[1], own)"
+        f"import {__name__} as head; head.main(sys.argv[1], own, {options!r})"
     )
     return [sys.executable, "-P", "-c", code, str(folder), *sys.path]
 
 
-def main(folder: str, workers_path: list[str]) -> None:
+def main(folder: str, workers_path: list[str], options: dict[str, Any]) -> None:
     if sys.platform != "linux":  # elsewhere the system's own libraries do not survive a fork
-        return _lead(Path(folder), None, set())
+        return _lead(Path(folder), options, set())
     # Orphans of workers and tools then stay our descendants, where we can find them.
     ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1)
     importlib.import_module("ray")  # before the fork, so that it is loaded once
@@ -78,10 +79,10 @@ def main(folder: str, workers_path: list[str]) -> None:
             sys.path[:] = workers_path  # Ray adds each driver's folders for its own actors
             _resume_collecting()
             return forking.serve(listener)
-    return _lead(Path(folder), path, {fork_server})
+    return _lead(Path(folder), {**options, "fork_server": path}, {fork_server})
 
 
-def _lead(folder: Path, fork_server: str | None, vital: set[int]) -> None:
+def _lead(folder: Path, options: dict[str, Any], vital: set[int]) -> None:
     from perdure.actors.cluster.node import start_node
 
     _resume_collecting()
@@ -89,9 +90,9 @@ def _lead(folder: Path, fork_server: str | None, vital: set[int]) -> None:
     signal.signal(signal.SIGTERM, lambda *_: over.set())
     try:
         lease = (folder / LEASE).open()
-        node = start_node(fork_server)
+        node = start_node(**options)
         print(node.gcs_address, flush=True)
-        vital |= {node.all_processes[name][0].process.pid for name in ("gcs_server", "raylet")}
+        vital |= {each[0].process.pid for each in node.all_processes.values()}
 
         def wait_for_drivers_to_leave() -> None:
             fcntl.flock(lease, fcntl.LOCK_EX)

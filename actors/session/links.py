@@ -12,6 +12,8 @@ from perdure.actors.settings import Roster
 from perdure.eventstore.errors import PerdureError
 from perdure.projections.state import Dispatch
 
+PROBE_SECONDS = 1
+
 
 class _Link(NamedTuple):
     caller: Caller[AgentWorker]
@@ -25,15 +27,17 @@ class AgentLinks:
         self._roster: Roster = {}
         self._tasks: dict[str, asyncio.Task[None]] = {}
         self._links: dict[str, _Link] = {}
+        self._down: set[str] = set()  # actors that have no process, and so no running call
         self.draining = False
 
     def refresh(self) -> None:
         """The roster is read and not sent, since a late copy would make a live worker seem dead."""
         roster: Roster = self._fleet.recall(ROSTER) or {}
         earlier, self._roster = self._roster, roster
-        wanted = {actor: agent for agent, actors in roster.items() for actor in actors}
+        wanted = {actor: agent for agent in roster for actor in self._actors_of(agent)}
         for actor in sorted(self._tasks.keys() - wanted.keys()):
             self._tasks.pop(actor).cancel()
+            self._down.discard(actor)
         for actor in sorted(wanted.keys() - self._tasks.keys()):
             self._tasks[actor] = asyncio.create_task(self._keep(wanted[actor], actor))
         for agent in earlier | roster:
@@ -43,17 +47,29 @@ class AgentLinks:
     def account_for(self, dispatches: Iterable[Dispatch]) -> None:
         """A session's earlier host may have heard of a new worker before this one has."""
         if any(self.caller(dispatch.worker) is None for dispatch in dispatches):
+            self._down.clear()
             self.refresh()
 
-    def workers(self, agent: str) -> Workers | None:
-        """None while an actor is out of reach, since its calls may well be running."""
-        greetings = []
-        for actor in self._roster.get(agent, ()):
-            if (link := self._links.get(actor)) is None or link.caller.broken:
-                return None
-            greetings.append(link.greeting)
-        current = greetings[-1] if greetings and not self.draining else None
-        return Workers(frozenset(greeting.worker for greeting in greetings), current)
+    def workers(self, agent: str, log_id: str, working: Iterable[str]) -> Workers | None:
+        """None while one of the session's workers may be in an actor that is out of reach."""
+        reached: dict[str, Greeting] = {}
+        all_known = True
+        for actor in self._actors_of(agent):
+            if (link := self._links.get(actor)) and not link.caller.broken:
+                reached[actor] = link.greeting
+            elif actor not in self._down:
+                all_known = False
+        alive = frozenset(greeting.worker for greeting in reached.values())
+        if not (all_known or alive.issuperset(working)):
+            return None
+        replicas = [reached[each] for each in self._roster.get(agent, [[]])[-1] if each in reached]
+        if self.draining or not replicas:
+            return Workers(alive, None)
+        # A session stays with one replica, which has its context in memory.
+        return Workers(alive, replicas[int(log_id, 16) % len(replicas)])
+
+    def _actors_of(self, agent: str) -> list[str]:
+        return [actor for deployment in self._roster.get(agent, ()) for actor in deployment]
 
     def caller(self, worker: str) -> Caller[AgentWorker] | None:
         for caller, greeting in self._links.values():
@@ -64,13 +80,21 @@ class AgentLinks:
     async def _keep(self, agent: str, actor: str) -> None:
         while True:
             caller: Caller[AgentWorker] = Caller(self._fleet.endpoint(actor))
+            greeting = caller.ask(AgentWorker.greet)
             try:
-                self._links[actor] = _Link(caller, await caller.ask(AgentWorker.greet))
+                # One whose node is lost may wait long for another, while its replicas could go on.
+                while not (await asyncio.wait([greeting], timeout=PROBE_SECONDS))[0]:
+                    if actor not in self._down and self._fleet.is_down(actor):
+                        self._down.add(actor)
+                        self._changed(agent)
+                self._links[actor] = _Link(caller, greeting.result())
+                self._down.discard(actor)
                 self._changed(agent)
                 await caller.wait_broken()
             except (BrokenChannelError, PerdureError):
                 pass
             finally:
+                greeting.cancel()
                 self._links.pop(actor, None)
                 caller.close()
             await asyncio.sleep(RECONNECT_SECONDS)

@@ -173,7 +173,8 @@ class LiveSession:
         keys = [ev.request_key(asked.request.id) for asked in batch]
         earlier = dict(zip(keys, await self._find_all(keys), strict=True))
         reports, self._reports = self._reports, []
-        workers = self._links.workers(self._agent)
+        working = [dispatch.worker for dispatch in self.state.dispatches]
+        workers = self._links.workers(self._agent, self.fence.log_id, working)
         stored = await self._stored_media([*reports, *(asked.request for asked in batch)])
         # The workers come into it only at the end. So a dead one's last reports still count, and
         # nothing is dispatched that a command of the same batch stops.

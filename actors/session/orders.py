@@ -61,7 +61,7 @@ class Orders:
         if standing and standing.effects == order.effects and not standing.reports.done():
             return
         if (caller := self._links.caller(worker)) is None:
-            workers = self._links.workers(order.key.agent)
+            workers = self._links.workers(order.key.agent, order.log_id, [worker])
             if workers is not None and worker not in workers.alive:
                 self._standing.pop(worker, None)
         elif not order.effects:

@@ -6,10 +6,18 @@ from perdure.actors import limits
 from perdure.actors.settings import Settings
 
 HOST_PREFIX = "session-"
+SESSIONS_PER_ACTOR = 100  # beyond this, a pool that may grow does
 
 
 def host_name(number: int) -> str:
     return f"{HOST_PREFIX}{number}"
+
+
+def wanted_hosts(sessions: int, settings: Settings) -> list[str]:
+    """Those to keep, even if they are empty, for so many sessions in memory."""
+    needed = -(-sessions // SESSIONS_PER_ACTOR) if settings.placement == "pooled" else 0
+    count = max(settings.pool_size, min(needed, settings.max_pool_size))
+    return [host_name(number) for number in range(count)]
 
 
 def choose_host(loads: Mapping[str, int], ready: Collection[str], settings: Settings) -> str | None:
@@ -20,6 +28,8 @@ def choose_host(loads: Mapping[str, int], ready: Collection[str], settings: Sett
     free = [name for name, load in loads.items() if settings.placement == "pooled" or not load]
     if free:
         # One that has just died has no sessions, and would draw them all to wait for its restart.
-        return min(free, key=lambda name: (name not in ready, loads[name]))
+        # One that is no longer wanted has to run empty.
+        wanted = set(wanted_hosts(sum(loads.values()), settings))
+        return min(free, key=lambda name: (name not in ready, name not in wanted, loads[name]))
     names = map(host_name, range(max(limits.DEDICATED_ACTORS, settings.pool_size)))
     return next((name for name in names if name not in loads), None)

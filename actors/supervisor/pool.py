@@ -11,11 +11,13 @@ from perdure.actors.errors import MovedError, NotReadyError, UnavailableError
 from perdure.actors.fleet import Fleet
 from perdure.actors.session.host import SessionHost
 from perdure.actors.settings import Settings
-from perdure.actors.supervisor.placement import HOST_PREFIX, choose_host, host_name
+from perdure.actors.supervisor.placement import HOST_PREFIX, choose_host, wanted_hosts
 from perdure.eventstore.errors import PerdureError
 from perdure.eventstore.store import SessionKey
 
 PATIENCE_SECONDS = 10  # so that one silent actor does not hold up the others
+REDISCOVERY_SECONDS = 3
+BUSY_ACTOR_CPUS = 1  # one that is added because the others are full will use it
 
 
 class _Host:
@@ -49,7 +51,7 @@ class Pool:
         self._hosts: dict[str, _Host] = {}
         self._stays: dict[SessionKey, _Stay] = {}
         self._arrivals: WeakValueDictionary[SessionKey, asyncio.Event] = WeakValueDictionary()
-        self._warm = [host_name(number) for number in range(settings.pool_size)]
+        self._warm = wanted_hosts(0, settings)
         found = [name for name in fleet.names() if name.startswith(HOST_PREFIX)]
         for name in dict.fromkeys(self._warm + found):
             self._add(name)
@@ -80,6 +82,7 @@ class Pool:
                     "Try again later, raise pool_size, or use placement='pooled'."
                 )
             self._lodge(key, self._hosts.get(name) or self._add(name))
+            self._resize()
         return await self._settled(self._stays[key])
 
     async def wait_placed(self, key: SessionKey) -> str:
@@ -104,14 +107,18 @@ class Pool:
     async def _ask_all(
         self, ask: Callable[[Caller[SessionHost]], asyncio.Future[Any]], seconds: float = 0
     ) -> None:
-        asked = [ask(host.caller) for host in self._hosts.values() if host.caller]
-        with contextlib.suppress(TimeoutError):
-            answers = asyncio.gather(*asked, return_exceptions=True)
-            await asyncio.wait_for(asyncio.shield(answers), seconds + PATIENCE_SECONDS)
+        answers = {
+            host: asyncio.gather(ask(host.caller), return_exceptions=True)
+            for host in self._hosts.values()
+            if host.caller
+        }
+        # One that has not started may be waiting for a node.
+        if awaited := [answer for host, answer in answers.items() if host.ready]:
+            await asyncio.wait(awaited, timeout=seconds + PATIENCE_SECONDS)
 
     async def _wait_for_hosts(self) -> None:
         with contextlib.suppress(TimeoutError):
-            async with asyncio.timeout(PATIENCE_SECONDS):
+            async with asyncio.timeout(REDISCOVERY_SECONDS):
                 for host in list(self._hosts.values()):
                     await host.enrolled.wait()
 
@@ -126,8 +133,11 @@ class Pool:
         return host
 
     async def _keep(self, host: _Host) -> None:
+        grown = self._settings.placement == "pooled" and host.name not in self._warm
         while True:
-            self._fleet.spawn("session", host.name)
+            self._fleet.spawn(
+                "session", host.name, **{"num_cpus": BUSY_ACTOR_CPUS} if grown else {}
+            )
             caller = host.caller = Caller(self._fleet.endpoint(host.name))
             try:
                 for key in await caller.ask(SessionHost.enrol):
@@ -168,10 +178,18 @@ class Pool:
             stay.settled.set()
             del self._stays[key]
             host.sessions.discard(key)
-        if not host.sessions and host.name not in self._warm and host.keeper:
-            host.keeper.cancel()
-            del self._hosts[host.name]
-            self._fleet.kill(host.name)
+        self._resize()
+
+    def _resize(self) -> None:
+        wanted = wanted_hosts(len(self._stays), self._settings)
+        for name in wanted:
+            if name not in self._hosts:
+                self._add(name)
+        for name in sorted(self._hosts.keys() - wanted):
+            if not (host := self._hosts[name]).sessions and host.keeper:
+                host.keeper.cancel()
+                del self._hosts[name]
+                self._fleet.kill(name)
 
     async def _settled(self, stay: _Stay) -> str:
         await stay.settled.wait()

@@ -6,6 +6,7 @@ and the store knows what is due.
 
 import asyncio
 import contextlib
+import itertools
 import logging
 from collections.abc import Coroutine
 from typing import Any
@@ -16,13 +17,15 @@ from perdure.actors.agent.worker import AgentWorker
 from perdure.actors.channel import RECONNECT_SECONDS, BrokenChannelError, Caller
 from perdure.actors.errors import MovedError
 from perdure.actors.fleet import ROSTER, Fleet
-from perdure.actors.settings import Charter, Roster
+from perdure.actors.settings import STOP_NOTE, Charter, Roster
 from perdure.actors.supervisor.pool import Pool
 from perdure.eventstore.errors import FencedError, PerdureError, StoreError
 from perdure.eventstore.events import now_ms
 from perdure.eventstore.store import EventStore, Fence, SessionKey
 
 SCAN_SECONDS = 2  # catches what no death announces, such as a disk that has room again
+RETIRE_SECONDS = 60  # then it looks again whether the actor has lost its node
+RECONNECTING_SECONDS = 3  # for a driver to take its claim up again after a database's restart
 WAVE = 32
 WAVE_SECONDS = 0.5  # so that a silent actor does not hold up the waves after it
 
@@ -38,23 +41,34 @@ class Supervisor:
         self._scan_now = asyncio.Event()
         self._tasks: set[asyncio.Task[None]] = set()
         self._pool = Pool(self._fleet, charter.settings, self._scan_now.set)
-        for agent, actors in self._roster.items():
-            for actor in actors[:-1]:
+        for agent, deployments in self._roster.items():
+            for actor in itertools.chain(*deployments[:-1]):
                 self._background(self._retire(agent, actor))
         self._background(self._wake_sessions())
 
-    async def register(self, agent: str, actor: str) -> None:
-        """Give an agent's new work to an actor. Its predecessor finishes the calls that it has."""
-        if actor in self._roster.get(agent, ()):
+    async def register(self, agent: str, actors: list[str]) -> None:
+        """Give an agent's new work to these actors. Those before them finish their calls."""
+        if self._knows(agent, actors):
             return
-        await self._check_loaded(agent, actor)
-        actors = self._roster.setdefault(agent, [])
-        if actor not in actors:
-            actors.append(actor)
+        # The others may be waiting for a node.
+        checks = [asyncio.create_task(self._check_loaded(agent, each)) for each in actors]
+        try:
+            await asyncio.wait(checks, return_when=asyncio.FIRST_COMPLETED)
+            next(check for check in checks if check.done()).result()
+        finally:
+            for check in checks:
+                check.cancel()
+        if not self._knows(agent, actors):
+            deployments = self._roster.setdefault(agent, [])
+            predecessors = list(deployments[-1]) if deployments else []
+            deployments.append(actors)
             await self._publish()
             self._scan_now.set()
-            if predecessors := actors[: actors.index(actor)]:
-                self._background(self._retire(agent, predecessors[-1]))
+            for actor in predecessors:
+                self._background(self._retire(agent, actor))
+
+    def _knows(self, agent: str, actors: list[str]) -> bool:
+        return not set(actors).isdisjoint(itertools.chain(*self._roster.get(agent, ())))
 
     async def agents(self) -> list[str]:
         return list(self._roster)
@@ -79,7 +93,8 @@ class Supervisor:
 
     async def drain(self) -> None:
         await self._pool.drain()
-        await asyncio.gather(*(self._close(each) for all in self._roster.values() for each in all))
+        deployments = itertools.chain(*self._roster.values())
+        await asyncio.gather(*map(self._close, itertools.chain(*deployments)))
 
     async def _close(self, actor: str) -> None:
         caller: Caller[AgentWorker] = Caller(self._fleet.endpoint(actor))
@@ -98,20 +113,16 @@ class Supervisor:
         raise dies_loading(agent)
 
     async def _retire(self, agent: str, actor: str) -> None:
-        caller: Caller[AgentWorker] = Caller(self._fleet.endpoint(actor))
-        while True:
-            try:
-                await caller.ask(AgentWorker.retire)
+        while not self._fleet.is_down(actor):
+            caller: Caller[AgentWorker] = Caller(self._fleet.endpoint(actor))
+            with contextlib.closing(caller), contextlib.suppress(BrokenChannelError, TimeoutError):
+                await asyncio.wait_for(caller.ask(AgentWorker.retire), RETIRE_SECONDS)
                 break
-            except BrokenChannelError:
-                if actor not in self._fleet.names():
-                    break
-                await asyncio.sleep(RECONNECT_SECONDS)
-                caller = Caller(self._fleet.endpoint(actor))
-        caller.close()
+            await asyncio.sleep(RECONNECT_SECONDS)
         # Killed first: once it is off the roster, its calls count as lost.
         self._fleet.kill(actor)
-        self._roster[agent].remove(actor)
+        remaining = ([each for each in all if each != actor] for all in self._roster[agent])
+        self._roster[agent] = list(filter(None, remaining))
         await self._publish()
 
     async def _publish(self) -> None:
@@ -135,15 +146,20 @@ class Supervisor:
                 await asyncio.wait_for(self._scan_now.wait(), SCAN_SECONDS)
 
     async def _is_over(self) -> bool:
-        """Whether the store was taken over, or the last driver died without ending the runtime."""
+        """Whether it is taken over or stopped, or its last driver died without ending it."""
         owner = await self._store.owner()
         if owner.generation != self._charter.generation:
             return True
-        if not owner.alive:
-            # No driver can join a dead claim, but one that is leaving holds this while it drains.
-            async with self._store.ownership_lock():
-                return True
-        return False
+        if (await self._store.notes([STOP_NOTE])).get(STOP_NOTE) == str(owner.generation):
+            await self.drain()
+            await self._store.write_notes({STOP_NOTE: None})
+            return True
+        if owner.alive or self._charter.detached:
+            return False
+        await asyncio.sleep(RECONNECTING_SECONDS)
+        # No driver can join a dead claim, but one that is leaving holds this while it drains.
+        async with self._store.ownership_lock():
+            return not (await self._store.owner()).alive
 
     async def _wake_in_waves(self, keys: list[SessionKey]) -> None:
         """All at once, the first turn's next step would queue behind everyone's replay."""

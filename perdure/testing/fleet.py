@@ -49,9 +49,12 @@ class LocalFleet(Fleet):
         self._end(name)
         self.spawn(role, name)
 
-    def spawn(self, role: Role, name: str) -> None:
+    def spawn(self, role: Role, name: str, **wanted: Any) -> None:
         if name not in self.actors:
             self.actors[name] = LocalActor(role, name, self._serve)
+
+    def is_down(self, name: str) -> bool:
+        return name not in self.actors
 
     def endpoint(self, name: str) -> Endpoint:
         @contextlib.asynccontextmanager

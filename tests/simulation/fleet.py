@@ -20,10 +20,14 @@ class FaultyFleet(LocalFleet):
     async def _serve(self, role, name):
         CURRENT.get().generation = self.generation
         await self._faults.delay()
+        CURRENT.get().started = True
         service = await super()._serve(role, name)
         if role == "agent":
             self._history.checker.workers[(await service.greet()).worker] = CURRENT.get()
         return service
+
+    def is_down(self, name):
+        return not hasattr(self.actors.get(name), "started")
 
     def _end(self, name):
         if actor := self.actors.get(name):

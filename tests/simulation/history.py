@@ -11,7 +11,7 @@ from unittest import mock
 from perdure import Limits, PerdureError
 from perdure.actors.driver import Driver
 from perdure.actors.errors import closed_error
-from perdure.actors.settings import Charter, Settings
+from perdure.actors.settings import Charter, Needs, Settings
 from perdure.models import resolve
 from perdure.projections.replay import replay
 from perdure.testing.processes import CURRENT
@@ -47,6 +47,7 @@ class History:
         limits = self.random.choice([Limits()] * 4 + [Limits(active_sessions=1, queue_length=2)])
         self._settings = Settings(placement, self.random.choice([1, 2]), idle_seconds, 0.5, limits)
         self.checker.most_active = limits.active_sessions
+        self._needs = Needs(replicas=self.random.choice([1, 1, 1, 2]))
         self._runtimes = []
         self._operations = []
         if crash_at is not None:
@@ -133,7 +134,7 @@ class History:
         driver = self.driver
         while driver is self.driver:
             with contextlib.suppress(PerdureError):
-                await driver.register({"clerk": "clerk"})
+                await driver.register({"clerk": "clerk"}, {"clerk": self._needs})
                 return
             await asyncio.sleep(0.1)
 
