@@ -162,6 +162,8 @@ async def read_outcome(store: EventStore, log_id: str, turn_id: str) -> Outcome 
     assert isinstance(ending, ev.TurnStopped)
     seq = ending.reply_seq
     replies = await store.read(log_id, after=seq - 1, through=seq) if seq else []
+    if seq and not replies:
+        return None  # the log was deleted between the two reads
     text = "".join(reply.text for reply in transcript(map(ev.decode, replies)))
     return Outcome(
         turn_id=turn_id,

@@ -44,7 +44,7 @@ class SessionHost:
             if rival.fence.epoch > log.epoch:
                 return
             rival.close(MovedError())
-        self._links.account_for(replayed[0].dispatches)
+        self._links.account_for(key.agent, replayed[0].dispatches)
         fence = Fence(log.id, log.epoch, self._generation)
         self._released[key] = asyncio.Event()
         self._sessions[key] = LiveSession(

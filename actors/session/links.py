@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Callable, Iterable
+from functools import partial
 from typing import NamedTuple
 
 from perdure.actors.agent.worker import AgentWorker
@@ -28,6 +29,8 @@ class AgentLinks:
         self._tasks: dict[str, asyncio.Task[None]] = {}
         self._links: dict[str, _Link] = {}
         self._down: set[str] = set()  # actors that have no process, and so no running call
+        self._doubts: dict[str, asyncio.Future[Greeting]] = {}
+        self._dead: set[str] = set()  # workers
         self.draining = False
 
     def refresh(self) -> None:
@@ -44,11 +47,23 @@ class AgentLinks:
             if earlier.get(agent) != roster.get(agent):
                 self._changed(agent)
 
-    def account_for(self, dispatches: Iterable[Dispatch]) -> None:
+    def account_for(self, agent: str, dispatches: Iterable[Dispatch]) -> None:
         """A session's earlier host may have heard of a new worker before this one has."""
-        if any(self.caller(dispatch.worker) is None for dispatch in dispatches):
-            self._down.clear()
-            self.refresh()
+        if all(each.worker in self._dead or self.caller(each.worker) for each in dispatches):
+            return
+        self._down.clear()
+        self.refresh()
+        # A channel may lead to a process that has died, and not show it yet.
+        for actor in self._actors_of(agent):
+            if link := self._links.get(actor):
+                doubt = self._doubts[actor] = link.caller.ask(AgentWorker.greet)
+                doubt.add_done_callback(partial(self._settle, agent, actor))
+
+    def _settle(self, agent: str, actor: str, doubt: asyncio.Future[Greeting]) -> None:
+        doubt.exception()  # a broken channel speaks for itself
+        if self._doubts.get(actor) is doubt:
+            del self._doubts[actor]
+            self._changed(agent)
 
     def workers(self, agent: str, log_id: str, working: Iterable[str]) -> Workers | None:
         """None while one of the session's workers may be in an actor that is out of reach."""
@@ -57,11 +72,13 @@ class AgentLinks:
         for actor in self._actors_of(agent):
             if (link := self._links.get(actor)) and not link.caller.broken:
                 reached[actor] = link.greeting
-            elif actor not in self._down:
+            if actor in self._doubts or not (actor in reached or actor in self._down):
                 all_known = False
         alive = frozenset(greeting.worker for greeting in reached.values())
-        if not (all_known or alive.issuperset(working)):
-            return None
+        if missing := set(working) - alive - self._dead:
+            if not all_known:
+                return None
+            self._dead |= missing
         replicas = [reached[each] for each in self._roster.get(agent, [[]])[-1] if each in reached]
         if self.draining or not replicas:
             return Workers(alive, None)

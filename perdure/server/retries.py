@@ -54,11 +54,12 @@ async def read_retries(store: EventStore, log_id: str, state: SessionState) -> t
     turn = state.open_turn
     if turn is None or not (turn.backoff.until or any(each.backoff.until for each in turn.calls)):
         return ()
-    [step] = await store.read(
+    steps = await store.read(
         log_id, through=state.seq, limit=1, backward=True, types=[ev.ModelDispatched.type]
     )
     retries: dict[str, Retry] = {}
-    async for record in store.scan(log_id, after=step.seq, through=state.seq, types=_TYPES):
+    after = steps[0].seq if steps else 0  # a deleted log has none, and the scan says so
+    async for record in store.scan(log_id, after=after, through=state.seq, types=_TYPES):
         for change in retry_changes(ev.decode(record)):
             if isinstance(change, AddRetry):
                 retries[change.retry.id] = change.retry
