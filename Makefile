@@ -25,6 +25,7 @@ simulate: install
 
 chaos: install
 	$(BIN)/python -m tests.chaos --faults 300
+	$(BIN)/python -m tests.chaos --faults 60 --cluster
 
 lint: install
 	$(BIN)/ruff check .

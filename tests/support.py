@@ -34,6 +34,19 @@ def tree(pid):
     return [root, *root.children(recursive=True)]
 
 
+def freeze(find):
+    """SIGSTOP all that `find` gives, and those that they forked meanwhile. Returns them."""
+    tried, frozen = set(), []
+    while new := [process for process in find() if process not in tried]:
+        tried.update(new)
+        for process in new:
+            with contextlib.suppress(psutil.NoSuchProcess):
+                if process.status() != psutil.STATUS_ZOMBIE:
+                    process.suspend()
+                    frozen.append(process)
+    return frozen
+
+
 def sigkill(processes):
     """Freeze them all first, so that none sees another die and tidies up."""
     for signal in (psutil.Process.suspend, psutil.Process.kill):

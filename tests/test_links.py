@@ -1,4 +1,7 @@
-"""What a session host may conclude about a worker that it has not met. The test plays the actors."""
+"""What a session host may conclude about a worker that it has not met.
+
+The test plays the actors.
+"""
 
 import asyncio
 import contextlib

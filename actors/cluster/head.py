@@ -79,7 +79,7 @@ def main(folder: str, workers_path: list[str], options: dict[str, Any]) -> None:
             sys.path[:] = workers_path  # Ray adds each driver's folders for its own actors
             _resume_collecting()
             return forking.serve(listener)
-    return _lead(Path(folder), {**options, "fork_server": path}, {fork_server})
+    return _lead(Path(folder), {"fork_server": path, **options}, {fork_server})
 
 
 def _lead(folder: Path, options: dict[str, Any], vital: set[int]) -> None:

@@ -20,6 +20,7 @@ def parse_options():
     parser = argparse.ArgumentParser("python -m tests.chaos", description=__doc__)
     parser.add_argument("--faults", type=int, default=300)
     parser.add_argument("--clients", type=int, default=8, help="half of them use HTTP")
+    parser.add_argument("--cluster", action="store_true", help="on PostgreSQL and several nodes")
     parser.add_argument(
         "--seed",
         type=int,
@@ -46,7 +47,7 @@ def main():
 
     started, broken = time.monotonic(), False
     try:
-        run(folder, options.faults, options.seed, options.clients)
+        run(folder, options.faults, options.seed, options.clients, options.cluster)
     except BrokenError as error:
         print(broken := f"The run broke off. {error}")
     delivered = Counter(fault["name"] for fault in journal.read(folder / FAULTS))

@@ -43,7 +43,7 @@ async def follow_script(messages):
 def take_effect(name, amount, context):
     """The log's head places the effect among the commits, which no two clocks could do."""
     [(head,)] = query(
-        folder(), "SELECT head FROM perdure_logs WHERE session_id = ?", context.session_id
+        folder(), "SELECT head FROM perdure_logs WHERE session_id = ?1", context.session_id
     )
     receipt = secrets.token_hex(6)
     journal.append(
@@ -54,6 +54,7 @@ def take_effect(name, amount, context):
         arguments={"amount": amount},
         key=context.idempotency_key,
         head=head,
+        pid=os.getpid(),
         receipt=receipt,
     )
     context.progress(receipt)

@@ -8,8 +8,7 @@ from typing import NamedTuple
 
 import psutil
 
-from tests.chaos.system import freeze
-from tests.support import sigkill
+from tests.support import freeze, sigkill
 
 PAUSE_SECONDS = (0.1, 1.0)
 LONG_PAUSE_SECONDS = 13  # beyond the supervisor's patience with an actor
@@ -90,13 +89,12 @@ BASIC = [
     Fault("SIGSTOP whole tree", partial(pause, whole_tree), 7.5),
 ]
 LONG_SILENCE = Fault("SIGSTOP session actor, SIGKILL supervisor", outlast_the_supervisor, 1)
-FAULTS = [*BASIC, KILL_TREE, LONG_SILENCE]
+FAULTS = [*BASIC, LONG_SILENCE, KILL_TREE]
 
 
-def plan(count, random):
-    """Each kind once, as far as `count` goes, and then by weight. The last kills the whole tree."""
-    faults = [*BASIC, LONG_SILENCE][: count - 1]
-    weights = [fault.weight for fault in FAULTS]
-    faults += random.choices(FAULTS, weights, k=count - 1 - len(faults))
+def plan(count, random, kinds):
+    """Each kind once, as far as `count` goes, and then by weight. The last kind comes last."""
+    faults = kinds[:-1][: count - 1]
+    faults += random.choices(kinds, [each.weight for each in kinds], k=count - 1 - len(faults))
     random.shuffle(faults)
-    return [*faults, KILL_TREE]
+    return [*faults, kinds[-1]]

@@ -5,6 +5,8 @@ import json
 import os
 
 STORE = "sessions.db"
+DATABASE = "database.url"  # while a run has its store in PostgreSQL
+ZOMBIES = "zombies.jsonl"
 LEDGER = "ledger.jsonl"
 CONTEXTS = "contexts.jsonl"
 JOURNALS = "journals"

@@ -17,7 +17,6 @@ from perdure import (
     StoreError,
     UnavailableError,
 )
-from tests.chaos import journal
 from tests.chaos.client import SNAPSHOT_ITEMS, NoAnswerError, RefusedError, run_clients
 from tests.chaos.system import AGENT
 
@@ -77,9 +76,9 @@ async def _perform(chat, command):
     return {"turnId": turn.id}
 
 
-async def main(folder, seed, *names):
+async def main(store, folder, seed, *names):
     try:
-        async with AsyncRuntime(store=Path(folder, journal.STORE)) as runtime:
+        async with AsyncRuntime(store=store) as runtime:
             await run_clients(PythonConnection(runtime), Path(folder), seed, *names)
     except* UnavailableError as errors:
         while isinstance(errors, ExceptionGroup):  # every client has the same one

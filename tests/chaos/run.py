@@ -4,18 +4,19 @@ import contextlib
 import time
 from random import Random
 
-from tests.chaos import faults, journal
+from tests.chaos import faults, journal, on_cluster
 from tests.chaos.checker.evidence import query
 from tests.chaos.system import System, wait_while
 
 FAULTS = "faults.jsonl"
 
 
-def run(folder, count, seed, clients):
+def run(folder, count, seed, clients, cluster):
     """Raises `BrokenError`. The evidence, and each fault that was delivered, are in the folder."""
     random = Random(seed)
-    planned = faults.plan(count, random)
-    with contextlib.closing(System(folder, seed, clients)) as system:
+    planned = faults.plan(count, random, on_cluster.FAULTS if cluster else faults.FAULTS)
+    kind = on_cluster.ClusterSystem if cluster else System
+    with contextlib.closing(kind(folder, seed, clients)) as system:
         system.start()
         for number, fault in enumerate(planned, 1):
             at = _deliver(fault, system, random)

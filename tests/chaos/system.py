@@ -14,18 +14,20 @@ from tests.chaos import journal
 from tests.chaos.checker.evidence import query
 from tests.runtime.observe import actors
 from tests.server.serving import Server
-from tests.support import PATIENCE_SECONDS, sigkill, tree
+from tests.support import PATIENCE_SECONDS, freeze, sigkill, tree
 
 AGENT = "teller"
 FOLDER_VARIABLE = "PERDURE_CHAOS_FOLDER"
 POLL_SECONDS = 0.05
 ACTORS = ("SessionActor", "AgentActor", "SupervisorActor")
 
-_STANDING_STILL = "SELECT session_id FROM perdure_logs WHERE status = 'running' AND updated_at <= ?"
+_STANDING_STILL = (
+    "SELECT session_id FROM perdure_logs WHERE status = 'running' AND updated_at <= ?1"
+)
 # CROSS makes SQLite start from the few recent logs, and not from every event.
 _ACTIVITY = """
-    SELECT DISTINCT session_id, type FROM perdure_logs CROSS JOIN perdure_events ON log_id = id
-    WHERE updated_at > ?1 AND at > ?1
+    SELECT DISTINCT session_id, type FROM perdure_logs CROSS JOIN perdure_events
+    WHERE log_id = id AND updated_at > ?1 AND at > ?1
 """
 
 
@@ -53,7 +55,7 @@ class System:
     def start_runtime(self):
         self.start_server()
         # Only now, or the driver would start a runtime of its own, with no agent.
-        self._driver = self._launch("over_python", [], self._python_names)
+        self._driver = self._launch("over_python", [self._server.store], self._python_names)
 
     def start_server(self):
         self._server.launch()
@@ -98,7 +100,7 @@ class System:
 
     def wait_until_working(self):
         """Until every running turn has moved, and every client has had more of a reply."""
-        since = time.time() * 1000
+        since = time.time_ns() // 1_000_000
         wait_while(lambda: self._idlers(since) or self._is_unwell() or self._missing_actors())
 
     def wait_for_an_effect(self):
@@ -150,19 +152,6 @@ def wait_while(complaints):
         if time.monotonic() > deadline:
             raise BrokenError(f"Stuck for {PATIENCE_SECONDS} s: {'; '.join(found)}.")
         time.sleep(POLL_SECONDS)
-
-
-def freeze(find):
-    """SIGSTOP all that `find` gives, and those that they forked meanwhile. Returns them."""
-    tried, frozen = set(), []
-    while new := [process for process in find() if process not in tried]:
-        tried.update(new)
-        for process in new:
-            with contextlib.suppress(psutil.NoSuchProcess):
-                if process.status() != psutil.STATUS_ZOMBIE:
-                    process.suspend()
-                    frozen.append(process)
-    return frozen
 
 
 def _check_running(process, name, output):

@@ -68,13 +68,16 @@ class Postgres:
         assert done.returncode == 0, done.stderr
         return done.stdout.splitlines()
 
+    def log(self):
+        return (self._folder / "log").read_text()
+
     def new_url(self):
         """Of an empty schema."""
         self.sql(f"CREATE SCHEMA {(schema := f'store{next(self._schemas)}')}")
         return f"{self.url}?options=-csearch_path%3D{schema}"
 
     def _is_ready(self):
-        assert self._process.poll() is None, (self._folder / "log").read_text()
+        assert self._process.poll() is None, self.log()
         return subprocess.run([program("pg_isready"), "-qd", self.url]).returncode == 0
 
 
@@ -85,7 +88,7 @@ def running_postgres():
         try:
             yield server
         finally:
-            server.stop()
+            server.kill()
 
 
 @pytest.fixture(scope="session")

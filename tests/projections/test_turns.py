@@ -1,5 +1,6 @@
 """Where each turn stands, and what it came to."""
 
+from perdure.eventstore.store import Fence
 from perdure.projections.messages import Usage
 from perdure.projections.turns import is_live, live_turns, read_outcome, turn_states
 from tests.projections.saving import save
@@ -75,3 +76,18 @@ async def test_a_turn_that_failed_and_was_resumed_has_its_last_outcome(store):
 
     assert (await read_outcome(store, log.id, story.state.turn.id)).output == "Hello"
     assert await read_outcome(store, log.id, "no such turn") is None
+
+
+async def test_a_log_that_is_deleted_meanwhile_gives_no_outcome_without_its_text(store):
+    story, find = Story(), store.find
+    story.chat("hi")
+    log = await save(store, story.entries)
+
+    async def find_and_delete(*args):
+        found = await find(*args)
+        await store.delete(Fence(log.id, log.epoch, generation=1))
+        return found
+
+    store.find = find_and_delete
+
+    assert await read_outcome(store, log.id, story.state.turn.id) is None

@@ -38,7 +38,8 @@ def a_call_keeps_its_own_key(session):
 
 def nothing_runs_after_its_result(session):
     for call, _, line in _runs(session):
-        if _count_before(line, session, "tool/result"):
+        # A node can freeze an instant before an effect, and thaw after Ray has given it up.
+        if not line.get("zombie") and _count_before(line, session, "tool/result"):
             yield f"{call} ran at {line['head']}, when it had a result"
 
 

@@ -1,9 +1,11 @@
 """What a run leaves behind, by session: the log, the client's journal and the agent's records."""
 
+import asyncio
 import json
 import sqlite3
 from collections import defaultdict
-from contextlib import closing
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, suppress
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -51,10 +53,28 @@ def text_of(holder):
 
 
 def query(folder, sql, *parameters):
+    if (database := folder / journal.DATABASE).exists():
+        with ThreadPoolExecutor(1) as thread:  # the caller's may have a loop
+            asking = _query_postgres(database.read_text(), sql.replace("?", "$"), parameters)
+            return thread.submit(asyncio.run, asking).result()
     # Read-only and short-lived, so that recovering the file after a kill is left to perdure.
     uri = f"{(folder / journal.STORE).resolve().as_uri()}?mode=ro"
     with closing(sqlite3.connect(uri, uri=True, timeout=60)) as connection:
         return connection.execute(sql, parameters).fetchall()
+
+
+async def _query_postgres(url, sql, parameters):
+    import asyncpg
+
+    async with asyncio.timeout(60):
+        while True:  # it may be restarting
+            with suppress(OSError, asyncpg.PostgresConnectionError, asyncpg.CannotConnectNowError):
+                connection = await asyncpg.connect(url, ssl=False)
+                try:
+                    return list(map(tuple, await connection.fetch(sql, *parameters)))
+                finally:
+                    connection.terminate()
+            await asyncio.sleep(0.05)
 
 
 def load(folder):
@@ -68,8 +88,9 @@ def load(folder):
         sessions[names.get(id, f"log {id:016x}")].log.append(Event(*envelope, json.loads(data)))
     for path in (folder / journal.JOURNALS).iterdir():
         sessions[path.stem].journal = journal.read(path)
+    zombies = {pid for line in journal.read(folder / journal.ZOMBIES) for pid in line["pids"]}
     for line in journal.read(folder / journal.LEDGER):
-        sessions[line["session"]].ledger.append(line)
+        sessions[line["session"]].ledger.append(line | {"zombie": line["pid"] in zombies})
     for line in journal.read(folder / journal.CONTEXTS):
         sessions[line["session"]].contexts.append(line["messages"])
     return dict(sessions)

@@ -1,0 +1,32 @@
+from importlib.metadata import version
+
+import yaml
+from ray.autoscaler._private import util
+
+from tests.cluster.nodes import ROOT, SHIPPED
+
+
+def load(name):
+    return yaml.safe_load((ROOT / name).read_text())
+
+
+def minor(release):
+    return release.split(".")[:2]
+
+
+def test_the_launchers_file_fits_rays_schema_and_scales():
+    config = load("cluster.yaml")
+
+    util.validate_config(util.prepare_config(config))
+
+    worker = config["available_node_types"]["worker"]
+    assert 0 < worker["min_workers"] < worker["max_workers"] <= config["max_workers"]
+    assert minor(config["docker"]["image"].partition(":")[2]) == minor(version("ray"))
+
+
+def test_the_kuberay_manifest_has_the_ray_and_the_health_checks_that_are_tested():
+    spec = load("kuberay.yaml")["spec"]
+    [head] = spec["headGroupSpec"]["template"]["spec"]["containers"]
+
+    assert {each["name"]: each["value"] for each in head["env"]} == SHIPPED != {}
+    assert minor(spec["rayVersion"]) == minor(version("ray"))
