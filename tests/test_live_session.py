@@ -13,12 +13,13 @@ from perdure.actors.effects import (
 )
 from perdure.actors.errors import MovedError
 from perdure.actors.limits import Limits
-from perdure.actors.session.commands import Cancel, Request
+from perdure.actors.session.commands import Cancel, Interrupt, Request
 from perdure.actors.session.live import LiveSession
 from perdure.eventstore.opening import open_store
 from perdure.eventstore.store import Fence, SessionKey
 from perdure.projections.state import SessionState
-from tests.rules.story import replied, say, unsafe
+from tests.projections.saving import save
+from tests.rules.story import calling, gated, replied, say, unsafe
 
 CHARGE = replied("", unsafe("c"))
 
@@ -85,3 +86,16 @@ async def test_a_result_counts_though_its_worker_is_known_to_have_died_since(tur
     await session.watch(session.state.seq, None)
 
     assert (await types())[-2:] == ["tool/chunk", "tool/result"]
+
+
+async def test_a_command_with_nothing_to_do_takes_no_credit_for_what_fell_due_with_it():
+    store, story = await open_store("memory://"), calling(gated("a", expires_in=5))
+    log = await save(store, story.entries)
+    fence = Fence(log.id, log.epoch, generation=1)
+    session = LiveSession(store, Links(), log, fence, (story.state, 0), Limits(), lambda: None)
+
+    receipt = await session.command(Request("1", Interrupt()))
+
+    assert (receipt, session.state.status) == (None, "running")  # its approval has expired
+    session.close(MovedError())
+    await store.close()

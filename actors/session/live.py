@@ -197,8 +197,7 @@ class LiveSession:
                     state, new = await self._obey(state, request, world)
                     records += new
                     stored.update(record.key for record in new if record.key)
-                    own = [record for record in new if record.key == key] or new
-                    first = earlier[key] = own[0] if own else None
+                    first = earlier[key] = next((each for each in new if each.key == key), None)
                 answers.append(first and Receipt(self.fence.log_id, first.seq, first.turn_id))
             except (InputError, StateError, DamagedLogError) as error:
                 answers.append(error)
