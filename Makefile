@@ -37,6 +37,7 @@ bench: .venv/.peers-installed
 	$(BIN)/python -m benchmarks
 	$(BIN)/python -m benchmarks.streams
 	$(BIN)/python -m benchmarks.recovery
+	$(BIN)/python -m benchmarks.cluster
 
 .venv/.peers-installed: .venv/.installed
 	$(BIN)/python -m pip install --quiet --editable '.[bench]'

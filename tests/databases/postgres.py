@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 
 from tests.server.serving import free_port
-from tests.support import sigkill, tree, wait_until
+from tests.support import freeze, sigkill, tree, wait_until
 
 # Its programs refuse to run as root.
 UNPRIVILEGED = {"user": "nobody"} if os.geteuid() == 0 else {}
@@ -57,8 +57,11 @@ class Postgres:
         self._process.send_signal(signal.SIGINT)  # its fast shutdown
         self._process.wait()
 
+    def processes(self):
+        return tree(self._process.pid)
+
     def kill(self):
-        sigkill(tree(self._process.pid))
+        sigkill(freeze(self.processes))
         self._process.wait()
 
     def sql(self, statement, url=None):
