@@ -82,10 +82,12 @@ def _store_at(text: str) -> EventStore:
         raise _unknown(f"{url[1]}://…")  # the rest may hold a password
     if "\0" in path or path.strip() in ("", ":memory:"):
         raise _unknown(repr(text))
-    # SQLAlchemy takes a quarter of a second to import, which `import perdure` should not.
-    from perdure.eventstore.sqlite import SqliteStore, TemporaryStore
-
-    return TemporaryStore() if text == MEMORY else SqliteStore(Path(path))
+    # By name too: SQLAlchemy takes a quarter of a second to import.
+    sqlite = pkgutil.resolve_name("perdure.eventstore.sqlite")
+    store: EventStore = (
+        sqlite.TemporaryStore() if text == MEMORY else sqlite.SqliteStore(Path(path))
+    )
+    return store
 
 
 def _class_of(scheme: str) -> Callable[[str], EventStore] | None:
