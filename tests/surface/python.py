@@ -21,7 +21,9 @@ MODULES = [
     "perdure.server",
     "perdure.stores",
     "perdure.testing",
+    "perdure.testing.contract",
 ]
+SUITES = {"StoreContract"}  # only pytest calls their methods
 HANDLES = {"Session", "Turn", "AsyncSession", "AsyncTurn"}  # only a runtime makes these
 PROTOCOLS = {
     *("__enter__", "__exit__", "__aenter__", "__aexit__", "__await__", "__call__", "__add__"),
@@ -57,6 +59,8 @@ def _class(name, cls, public):
         and (each.__module__ == "builtins" or any(each is other for other in public))
     ]
     yield f"{name}: class" + (f", extends {', '.join(bases)}" if bases else "")
+    if cls.__name__ in SUITES:
+        return
     if cls.__name__ not in HANDLES and (constructor := _constructor(cls, ours)):
         yield name + constructor
     members = {}
