@@ -4,6 +4,7 @@ import pytest
 
 from perdure.actors.cluster import connection
 from tests.databases.postgres import postgres, postgres_url  # noqa: F401 (fixtures)
+from tests.databases.valkey import redis_url, valkey  # noqa: F401 (fixtures)
 from tests.support import Scripts
 
 # The tests must neither reach the developer's cluster nor spend their credit.

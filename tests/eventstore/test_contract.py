@@ -58,6 +58,12 @@ class TestPostgres(StoreContract):
         return migrated_schema
 
 
+class TestRedis(StoreContract):
+    @pytest.fixture
+    def location(self, redis_url):
+        return redis_url
+
+
 class TestSimulated(InProcessContract):
     @pytest.fixture
     def location(self):
