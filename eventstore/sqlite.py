@@ -4,7 +4,7 @@ import asyncio
 import os
 import sqlite3
 from collections.abc import AsyncIterator, Iterable, Iterator, Mapping, Sequence
-from contextlib import AsyncExitStack, asynccontextmanager, closing, contextmanager
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -16,7 +16,8 @@ from sqlalchemy.ext.asyncio import AsyncConnection, create_async_engine
 from perdure.eventstore import migrations, sqlite_integrity
 from perdure.eventstore import sqlite_statements as statements
 from perdure.eventstore.errors import DamagedLogError, StoreError
-from perdure.eventstore.locks import FileLock, exclusive
+from perdure.eventstore.file_ownership import FileOwnership
+from perdure.eventstore.locks import exclusive
 from perdure.eventstore.sql import Activation, SqlStore
 from perdure.eventstore.store import Append, Damage, LogInfo
 
@@ -34,7 +35,7 @@ class SqliteStore(SqlStore):
         self.url = f"sqlite:///{self.path}"
         self._locks = Path(f"{self.path}-locks")
         self._write_lock = self._locks / "write"
-        self._held: FileLock | None = None
+        self._ownership = FileOwnership(self._locks, self._explained)
         self._local_writers = asyncio.Lock()
         self._writer: AsyncConnection | None = None
         self._finder: AsyncConnection | None = None
@@ -142,41 +143,22 @@ class SqliteStore(SqlStore):
     async def hidden_damage(self) -> list[Damage]:
         return await sqlite_integrity.check_file(self.path) + await super().hidden_damage()
 
-    @asynccontextmanager
-    async def ownership_lock(self) -> AsyncIterator[None]:
-        async with AsyncExitStack() as held:
-            with self._explained("lock"):
-                lock = exclusive(self._locks / "ownership", OWNERSHIP_LOCK_SECONDS)
-                await held.enter_async_context(lock)
-            yield
+    def ownership_lock(self) -> AbstractAsyncContextManager[None]:
+        return self._ownership.lock(OWNERSHIP_LOCK_SECONDS)
 
     async def claim(self, holder: str) -> int:
         generation = await super().claim(holder)
-        self._owner_file(generation - 1).unlink(missing_ok=True)
+        self._ownership.forget(generation - 1)
         return generation
 
     async def hold(self, generation: int) -> None:
-        await self.release()
-        with self._explained("lock"):
-            self._held = FileLock(self._owner_file(generation))
-            self._held.lock(shared=True)
+        self._ownership.hold(generation)
 
     async def release(self) -> None:
-        if self._held is not None:
-            self._held.close()
-            self._held = None
+        self._ownership.release()
 
     async def _is_held(self, generation: int) -> bool:
-        with self._explained("lock"):
-            if not self._owner_file(generation).exists():
-                return False
-            # A probe holds the claim's lock for a moment, so a second would take it for an owner.
-            async with exclusive(self._locks / "probe", WRITE_LOCK_SECONDS):
-                with closing(FileLock(self._owner_file(generation))) as probe:
-                    return not probe.try_lock()
-
-    def _owner_file(self, generation: int) -> Path:
-        return self._locks / f"owner-{generation}"
+        return await self._ownership.is_held(generation)
 
     async def close(self) -> None:
         await super().close()
