@@ -64,6 +64,12 @@ class TestRedis(StoreContract):
         return redis_url
 
 
+class TestFiles(StoreContract):
+    @pytest.fixture
+    def location(self, tmp_path):
+        return f"file://{tmp_path}/sessions"
+
+
 class TestSimulated(InProcessContract):
     @pytest.fixture
     def location(self):
