@@ -83,6 +83,24 @@ class _Loop:
         return self._loop
 
 
+def run_alone(work: Coroutine[Any, Any, T]) -> T:
+    """For work that needs no runtime. It stays in the caller's thread, unless a loop runs there."""
+    try:
+        asyncio.get_running_loop()
+    except RuntimeError:
+        loop = None
+    else:
+        loop = _Loop()
+    if loop is None:
+        # With a factory, the runner leaves the thread's current loop as it is.
+        with asyncio.Runner(loop_factory=asyncio.new_event_loop) as runner:
+            return runner.run(work)
+    try:
+        return loop.run(work)
+    finally:
+        loop.stop()
+
+
 class Turn:
     """A turn that is durably accepted. It runs whether or not anyone waits for it."""
 

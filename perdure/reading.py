@@ -62,18 +62,19 @@ async def list_sessions(
         after=SessionKey(after.agent, after.id) if after else None,
         limit=checked_count(limit, "limit", 1, MAX_SESSIONS),
     )
-    return [
-        SessionInfo(
-            agent=log.key.agent,
-            id=log.key.id,
-            status=log.summary.status,
-            title=log.summary.title,
-            user=log.summary.user,
-            events=log.head,
-            updated_at=log.updated_at,
-        )
-        for log in logs
-    ]
+    return [session_info(log) for log in logs]
+
+
+def session_info(log: LogInfo) -> SessionInfo:
+    return SessionInfo(
+        agent=log.key.agent,
+        id=log.key.id,
+        status=log.summary.status,
+        title=log.summary.title,
+        user=log.summary.user,
+        events=log.head,
+        updated_at=log.updated_at,
+    )
 
 
 async def snapshot(

@@ -42,9 +42,9 @@ async def sessions(
         page = await reading.list_sessions(store, agent, start, limit)
         more = page and await reading.list_sessions(store, agent, page[-1], 1)
     if as_json:
-        _print_json(page)
+        print_json(page)
     elif page:
-        _print_table(
+        print_table(
             ("AGENT", "SESSION", "STATUS", "EVENTS", "UPDATED", "TITLE"),
             [
                 (s.agent, s.id, s.status, str(s.events), f"{_time(s.updated_at):%F %R}", s.title)
@@ -52,17 +52,17 @@ async def sessions(
             ],
         )
     else:
-        _remark("There are no more sessions." if after else "This store has no sessions yet.")
+        remark("There are no more sessions." if after else "This store has no sessions yet.")
     if more:
         last = shlex.quote(f"{page[-1].agent}/{page[-1].id}")
-        _remark(f"There are more sessions. For the next page, use --after {last}")
+        remark(f"There are more sessions. For the next page, use --after {last}")
 
 
 async def show(
     location: str, agent: str | None, id: str, limit: int, before: int | None, as_json: bool
 ) -> None:
     async with _opened(location) as store:
-        log = await _find(store, agent, id)
+        log = await find_log(store, agent, id)
         snapshot = await reading.snapshot(store, log.key, limit, before)
         errors = {
             turn.turn_id: outcome.error or ""
@@ -71,27 +71,27 @@ async def show(
             and (outcome := await read_outcome(store, log.id, turn.turn_id))
         }
     if as_json:
-        _print_json(snapshot)
+        print_json(snapshot)
     else:
         screen = Screen(sys.stdout)
         screen.draw(_conversation(Layout(screen.width), log.key, snapshot, errors))
     if snapshot.earlier:
-        _remark(f"There is more before this. For that page, use --before {snapshot.earlier}")
+        remark(f"There is more before this. For that page, use --before {snapshot.earlier}")
 
 
 async def events(
     location: str, agent: str | None, id: str, limit: int, after: str, as_json: bool
 ) -> None:
     async with _opened(location) as store:
-        log = await _find(store, agent, id)
+        log = await find_log(store, agent, id)
         start = reading.position(log.key, log, after)
         end = min(start + limit, log.head)
         stored = reading.stored_events(store, log.id, start, end)
         page = [event if as_json else _without_data(event) async for event in stored]
     if as_json:
-        _print_json(page)
+        print_json(page)
     elif page:
-        _print_table(
+        print_table(
             ("SEQ", "TIME", "TURN", "TYPE", "PAYLOAD"),
             [
                 (
@@ -105,9 +105,9 @@ async def events(
             ],
         )
     else:
-        _remark(f"The log ends at event {log.head}.")
+        remark(f"The log ends at event {log.head}.")
     if end < log.head:
-        _remark(f"The log goes on to event {log.head}. For the next page, use --after {end}")
+        remark(f"The log goes on to event {log.head}. For the next page, use --after {end}")
 
 
 @contextlib.asynccontextmanager
@@ -153,7 +153,7 @@ async def _check_agent(store: EventStore, agent: str | None) -> None:
         )
 
 
-async def _find(store: EventStore, agent: str | None, id: str) -> LogInfo:
+async def find_log(store: EventStore, agent: str | None, id: str) -> LogInfo:
     checked_id(id, "session id")
     await _check_agent(store, agent)
     names = await _agents(store) if agent is None else [agent]
@@ -188,7 +188,7 @@ def _conversation(
     return lines
 
 
-def _print_json(value: Data | Sequence[Data]) -> None:
+def print_json(value: Data | Sequence[Data]) -> None:
     if isinstance(value, Data):
         dumped: object = value.model_dump(mode="json")
     else:
@@ -197,7 +197,7 @@ def _print_json(value: Data | Sequence[Data]) -> None:
     print(json.dumps(dumped, indent=2, ensure_ascii=True), flush=True)
 
 
-def _print_table(header: Sequence[str], body: Sequence[Sequence[str]]) -> None:
+def print_table(header: Sequence[str], body: Sequence[Sequence[str]]) -> None:
     """One line a row. Only the last column is ever cut, because the others get copied."""
     screen = Screen(sys.stdout)
     rows = [[one_line(cell) for cell in row] for row in (header, *body)]
@@ -211,7 +211,7 @@ def _print_table(header: Sequence[str], body: Sequence[Sequence[str]]) -> None:
     screen.draw(lines)
 
 
-def _remark(text: str) -> None:
+def remark(text: str) -> None:
     """On stderr, so that stdout stays a table or JSON."""
     print(one_line(text), file=sys.stderr)
 

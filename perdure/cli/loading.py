@@ -30,7 +30,7 @@ def load_agents(app: str | None, model: str | None = None) -> list[Agent]:
     """
     if app is None:
         return [Agent(DEMO, model=DEMO if model is None else model)]
-    found = (value for value in _globals_of(app).values() if isinstance(value, Agent))
+    found = (value for value in globals_of(app, "APP").values() if isinstance(value, Agent))
     if not (agents := list(dict.fromkeys(found))):
         raise ConfigurationError(
             f"{app} defines no agent. Assign one at module level, outside any function and "
@@ -51,26 +51,31 @@ def pick_agent(agents: Sequence[Agent], name: str | None) -> Agent:
     raise InputError(f"There is no agent named {name!r}. Choose from: {known}.")
 
 
-def _globals_of(app: str) -> Mapping[str, Any]:
+def globals_of(app: str, role: str) -> Mapping[str, Any]:
+    """`role` is what the command's help calls it."""
     is_file = app.endswith(".py") or os.sep in app
     if is_file and not os.path.isfile(app):  # noqa: PTH113 (Path's raises for some bad names)
-        raise ConfigurationError(f"There is no file {app}. APP is a .py file or a module's name.")
+        raise ConfigurationError(
+            f"There is no file {app}. {role} is a .py file or a module's name."
+        )
     if not is_file and not all(part.isidentifier() for part in app.split(".")):
-        raise _no_module(app)
+        raise _no_module(app, role)
     try:
         return _load_file(Path(app).resolve()) if is_file else _load_module(app, Path.cwd())
     except (Exception, SystemExit) as error:
         missing = error.name if isinstance(error, ModuleNotFoundError) else None
         if not is_file and missing and f"{app}.".startswith(f"{missing}."):
-            raise _no_module(app) from None
+            raise _no_module(app, role) from None
         what = str(error) if isinstance(error, PerdureError) else describe_error(error)
         if isinstance(error, SyntaxError):
             what = f"{type(error).__name__}: {error.msg}"
         raise ConfigurationError(f"{_users_line(error) or app}: {what}") from None
 
 
-def _no_module(app: str) -> ConfigurationError:
-    return ConfigurationError(f"There is no module {app!r}. APP is a .py file or a module's name.")
+def _no_module(app: str, role: str) -> ConfigurationError:
+    return ConfigurationError(
+        f"There is no module {app!r}. {role} is a .py file or a module's name."
+    )
 
 
 def _load_module(name: str, folder: Path) -> Mapping[str, Any]:

@@ -26,6 +26,8 @@ def placeholder(block: Image | Audio | Video) -> str:
 def byte_size(size: int) -> str:
     if size < 1000:
         return f"{size} B"
+    if size >= 999_950_000:
+        return f"{size / 1e9:,.1f} GB"
     return f"{size / 1e3:.0f} kB" if size < 999_500 else f"{size / 1e6:.1f} MB"
 
 

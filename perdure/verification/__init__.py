@@ -32,7 +32,7 @@ async def _faults(store: EventStore, tally: Tally) -> AsyncIterator[Damage]:
         yield damage
     named = set(hidden)
     unreadable = {each.key for each in hidden if each.key and each.kind == "summary"}
-    async for listed in _logs(store, unreadable):
+    async for listed in list_past_damage(store, unreadable):
         if isinstance(listed, Damage):
             yield listed
         elif listed.key not in unreadable:
@@ -47,15 +47,18 @@ async def _faults(store: EventStore, tally: Tally) -> AsyncIterator[Damage]:
             tally.events += check.events
 
 
-async def _logs(
-    store: EventStore, unreadable: Collection[SessionKey]
+async def list_past_damage(
+    store: EventStore,
+    unreadable: Collection[SessionKey],
+    after: SessionKey | None = None,
+    agent: str | None = None,
+    user: str | None = None,
 ) -> AsyncIterator[LogInfo | Damage]:
     """One bad row fails its whole page. So walk up to it, and step over it if its key is known."""
-    after: SessionKey | None = None
     limit = SESSIONS_PER_PAGE
     while True:
         try:
-            page = await store.sessions(after=after, limit=limit)
+            page = await store.sessions(agent=agent, user=user, after=after, limit=limit)
         except StoreError:
             if limit > 1:
                 limit = 1
