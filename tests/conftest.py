@@ -15,6 +15,7 @@ for name in list(os.environ):
         "GOOGLE_API_KEY",
         "PERDURE_KEYS",
         "PERDURE_CODEC",
+        "PERDURE_STORE",
     ) or name.startswith(PROVIDERS):
         del os.environ[name]
 

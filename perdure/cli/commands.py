@@ -46,7 +46,15 @@ ModelName = Annotated[
 TakeOver = Annotated[
     bool, typer.Option("--take-over", help="Fence a live runtime that holds the store.")
 ]
-Store = Annotated[str, typer.Option("--store", metavar="STORE", help="The store's path or URL.")]
+Store = Annotated[
+    str,
+    typer.Option(
+        "--store",
+        metavar="STORE",
+        envvar="PERDURE_STORE",
+        help="The store's path or URL. The variable keeps a password out of process lists.",
+    ),
+]
 SessionId = Annotated[str, typer.Argument(metavar="SESSION", help="The session's id.")]
 Owner = Annotated[
     str | None,
@@ -146,7 +154,7 @@ def chat(
     """
     from perdure.cli.launch import run_chat
 
-    with _until_the_pipe_closes():
+    with until_the_pipe_closes():
         run_chat(app, agent, model, store, session, take_over)
 
 
@@ -219,7 +227,7 @@ def verify(store: Store = DEFAULT_STORE, as_json: Json = False) -> None:
 
     tally = Tally()
     # Not `_read`: this reads the whole store, so it must collect its garbage.
-    with _until_the_pipe_closes():
+    with until_the_pipe_closes():
         asyncio.run(print_damage(store, tally, as_json))
     raise typer.Exit(1 if tally.faults else 0)
 
@@ -228,13 +236,13 @@ def _read(command: Coroutine[Any, Any, None]) -> None:
     # The process reads one page and ends. Collecting garbage while SQLAlchemy is imported, and
     # again at exit, would take a third of its time.
     gc.disable()
-    with _until_the_pipe_closes():
+    with until_the_pipe_closes():
         asyncio.run(command)
     gc.freeze()
 
 
 @contextlib.contextmanager
-def _until_the_pipe_closes() -> Iterator[None]:
+def until_the_pipe_closes() -> Iterator[None]:
     """A reader such as `head` that has seen enough is no failure."""
     try:
         yield
