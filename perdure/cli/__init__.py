@@ -3,9 +3,12 @@
 import io
 import sys
 
+from perdure.cli import operating
 from perdure.cli.commands import cli
 from perdure.cli.text import one_line
 from perdure.eventstore.errors import PerdureError
+
+cli.add_typer(operating.commands)
 
 
 def main() -> None:

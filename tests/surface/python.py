@@ -18,6 +18,7 @@ MODULES = [
     "perdure.hooks",
     "perdure.mcp",
     "perdure.models",
+    "perdure.operations",
     "perdure.server",
     "perdure.stores",
     "perdure.testing",
