@@ -171,6 +171,11 @@ class CodedStore(EventStore):
         changes = await self.raw.changes(after, limit)
         return [Change(stamp, self._coder.decode_log(log)) for stamp, log in changes]
 
+    async def claim(self, holder: str) -> int:
+        # The keys may have been changed while the caller waited for the ownership lock.
+        check_seal(await _seal_of(self.raw) or "", self.codec, self.name)
+        return await self.raw.claim(holder)
+
     # The rest holds nothing that a codec covers.
 
     async def open(self, *, create: bool) -> None:
@@ -196,9 +201,6 @@ class CodedStore(EventStore):
 
     async def owner(self) -> Owner:
         return await self.raw.owner()
-
-    async def claim(self, holder: str) -> int:
-        return await self.raw.claim(holder)
 
     async def hold(self, generation: int) -> None:
         await self.raw.hold(generation)

@@ -1,4 +1,4 @@
-"""The contract that every store keeps. `perdure.testing.stores` spells it out."""
+"""The contract that every store keeps. `perdure.testing.contract` spells it out."""
 
 import re
 from abc import ABC, abstractmethod

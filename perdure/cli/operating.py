@@ -168,6 +168,15 @@ def rekey(store: Store = DEFAULT_STORE, dry_run: DryRun = False, as_json: Json =
 
 
 @commands.command()
+def stop(store: Store = DEFAULT_STORE) -> None:
+    """End a store's runtime, wherever it runs.
+
+    Running tools get their grace period, and open turns continue at the next start.
+    """
+    _upkeep(store).stop()
+
+
+@commands.command()
 def sink(
     name: Annotated[
         str,

@@ -106,6 +106,9 @@ class Upkeep:
             report = self._operations.rekey(dry_run=self._dry_run, progress=progress)
         self._finish(report, reporting.rekeyed)
 
+    def stop(self) -> None:
+        print("Stopped its runtime." if self._operations.stop() else "The store has no runtime.")
+
     def sink(self, name: str, follow: bool, rebuild: bool) -> None:
         sink = _load_sink(name)
         try:

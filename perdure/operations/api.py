@@ -7,6 +7,7 @@ from datetime import timedelta
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from perdure.actors import membership
 from perdure.actors.errors import ConfigurationError, InputError
 from perdure.checks import checked_id, checked_session_id
 from perdure.eventstore.codec import Codec, codec_from_environment
@@ -185,6 +186,11 @@ class AsyncOperations:
         """Rewrite everything under the codec's first key. No runtime may hold the store."""
         async with self._opened(decoding=False, writing=True) as store:
             return await rekey(store, self._codec, dry_run, progress)
+
+    async def stop(self) -> bool:
+        """End the store's runtime, once its tools have had their grace period. False if none."""
+        async with self._opened(decoding=False, writing=True) as store:
+            return await membership.stop(store)
 
     async def run_sink(
         self,

@@ -141,6 +141,10 @@ class Operations:
         """Rewrite everything under the codec's first key. No runtime may hold the store."""
         return run_alone(self._async.rekey(dry_run=dry_run, progress=progress))
 
+    def stop(self) -> bool:
+        """End the store's runtime, once its tools have had their grace period. False if none."""
+        return run_alone(self._async.stop())
+
     def run_sink(
         self,
         sink: Sink,

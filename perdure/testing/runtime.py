@@ -14,6 +14,7 @@ from perdure.actors.limits import CLOSE_SECONDS, Limits
 from perdure.actors.membership import hold_alone
 from perdure.actors.settings import Charter
 from perdure.blocking import Runtime
+from perdure.eventstore.codec import Codec
 from perdure.eventstore.opening import MEMORY
 from perdure.eventstore.store import Append, EventStore
 from perdure.models import resolve
@@ -34,12 +35,18 @@ class AsyncLocalRuntime(AsyncRuntime):
         agents: Iterable[Agent] = (),
         *,
         store: str | os.PathLike[str] = MEMORY,
+        codec: Codec | None = None,
         grace_seconds: float = GRACE_SECONDS,
         limits: Limits | None = None,
         crash: Crash | None = None,
     ) -> None:
         super().__init__(
-            agents, store=store, pool_size=1, grace_seconds=grace_seconds, limits=limits
+            agents,
+            store=store,
+            codec=codec,
+            pool_size=1,
+            grace_seconds=grace_seconds,
+            limits=limits,
         )
         self._crash = crash
 
@@ -73,12 +80,18 @@ class LocalRuntime(Runtime):
         agents: Iterable[Agent] = (),
         *,
         store: str | os.PathLike[str] = MEMORY,
+        codec: Codec | None = None,
         grace_seconds: float = GRACE_SECONDS,
         limits: Limits | None = None,
         crash: Crash | None = None,
     ) -> None:
         self._local = AsyncLocalRuntime(
-            agents, store=store, grace_seconds=grace_seconds, limits=limits, crash=crash
+            agents,
+            store=store,
+            codec=codec,
+            grace_seconds=grace_seconds,
+            limits=limits,
+            crash=crash,
         )
         self._crash = crash
         self._start(self._local)

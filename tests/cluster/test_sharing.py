@@ -1,31 +1,25 @@
 """Drivers, deploys and applications on one healthy cluster."""
 
-import asyncio
+import contextlib
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from perdure.actors import membership
-from perdure.eventstore.opening import open_store
+from perdure import StoreError
+from perdure.operations import Operations
 from tests.runtime.puppet import call, gate
 from tests.support import wait_until
 
 
 def stop(location):
-    async def run():
-        store = await open_store(location)
-        try:
-            return await membership.stop(store)
-        finally:
-            await store.close()
-
-    return asyncio.run(run())
+    return Operations(location).stop()
 
 
 @pytest.fixture(autouse=True)
 def nothing_is_left(cluster, postgres_url):
     yield
-    stop(postgres_url)
+    with contextlib.suppress(StoreError):  # one test does not use it
+        stop(postgres_url)
     wait_until(lambda: not cluster.actors("SessionActor") + cluster.actors("AgentActor"))
 
 

@@ -14,6 +14,7 @@ from perdure.operations import AsyncOperations, Operations, backup
 from perdure.stores import Append, Fence, FencedError
 from perdure.testing import FunctionModel, LocalRuntime
 from tests.operations.shop import (
+    SECRET,
     SHOP,
     contents,
     faults,
@@ -26,15 +27,19 @@ from tests.operations.shop import (
 )
 
 
-def test_a_store_goes_through_postgresql_and_back_and_its_turn_continues(
-    store, file, new, postgres_url
+def test_a_store_goes_through_every_back_end_and_its_turn_continues(
+    store, file, new, postgres_url, redis_url
 ):
-    assert Operations(postgres_url).restore(file, dry_run=True).added == 3
-    assert Operations(postgres_url).restore(file).open_turns == (("shop", "cat"),)
-    Operations(postgres_url).backup(file, overwrite=True)
-    Operations(new).restore(file)
+    for location in (postgres_url, redis_url, f"file://{new.parent}/chats", new):
+        operations = Operations(location)
+        assert operations.restore(file, dry_run=True).added == 3
+        assert operations.restore(file).open_turns == (("shop", "cat"),)
+        assert (contents(location), faults(location)) == (contents(store), [])
+        operations.backup(file, overwrite=True)
+        assert operations.stats().sessions == 3
+        if location != new:
+            assert len(operations.prune("0s").deleted) == 2
 
-    assert contents(new) == contents(postgres_url) == contents(store)
     assert contents(new)["bob"].checkpoint
     with LocalRuntime([SHOP], store=new) as runtime:
         cat = runtime.session(SHOP, "cat")
@@ -279,3 +284,14 @@ async def test_both_apis_work_where_a_loop_runs_and_report_progress(store, new):
 
     Operations(new).restore(file, progress=lambda *step: steps.append(step))
     assert steps[-1][1] == file.stat().st_size
+
+
+def test_the_model_forgets_what_came_after_a_session_that_is_restored_beside_it(store, file):
+    with LocalRuntime([SHOP], store=store) as runtime:
+        ann = runtime.session(SHOP, "ann")
+        ann.call("later")
+        ann.delete()
+
+        Operations(store).restore(file)
+
+        assert ann.call("recall").text == SECRET

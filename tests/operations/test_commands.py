@@ -1,6 +1,9 @@
 import json
 import sys
 
+import pytest
+
+from perdure import StoreOwnedError
 from perdure.stores import Encryption
 from perdure.testing import LocalRuntime
 from tests.cli.terminal import controls
@@ -94,3 +97,18 @@ def test_a_sink_is_loaded_from_a_file_or_a_module(perdure, store, monkeypatch):
     failed = perdure("sink", "printers:bad")
     assert (failed.status, 'printers.py", line 9' in failed.err) == (1, True)
     assert "perdure: The sink 'bad' raised KeyError" in failed.err
+
+
+def test_stop_ends_a_runtime_whose_open_turn_continues_at_the_next_start(perdure, store):
+    with LocalRuntime([SHOP], store=store) as runtime:
+        runtime.session(SHOP, "dan").submit("hang")
+
+        assert perdure("stop", "--store", store).out == "Stopped its runtime.\n"
+
+        with pytest.raises(StoreOwnedError, match="was stopped"):
+            runtime.session(SHOP, "dan").submit("more")
+        assert perdure("stop", "--store", store).out == "The store has no runtime.\n"
+
+    with LocalRuntime([SHOP], store=store) as runtime:
+        events = runtime.session(SHOP, "dan").events(follow=True)
+        assert next(each for each in events if each.type == "model/retry")

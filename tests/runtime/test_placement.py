@@ -2,14 +2,18 @@
 
 import asyncio
 import itertools
+import os
 import sqlite3
 from contextlib import closing
 
-from perdure import AsyncRuntime, Runtime
+import pytest
+
+from perdure import Agent, AsyncRuntime, ConfigurationError, Runtime
 from perdure.actors.settings import Settings
 from perdure.actors.supervisor.placement import choose_host
 from perdure.eventstore.opening import open_store
 from perdure.eventstore.store import SessionKey
+from perdure.testing import FunctionModel
 from tests.eventstore.logs import Writer
 from tests.runtime.observe import actors
 from tests.runtime.puppet import PUPPET, call, gate
@@ -118,3 +122,19 @@ async def test_listing_ten_thousand_sessions_is_paged_and_wakes_none(shared_ray,
     assert [each.id for page in pages for each in page] == ids
     assert {len(page) for page in pages} == {100}
     assert activations(store) == len(ids)  # those that wrote them
+
+
+def test_an_agents_replicas_share_its_sessions_and_get_what_it_asks_for(shared_ray, store):
+    async def model(_):
+        yield f"{os.environ['FLAVOUR']} {os.getpid()}"
+
+    wanted = {"num_cpus": 0.25, "runtime_env": {"env_vars": {"FLAVOUR": "mint"}}}
+    agent = Agent("a", model=FunctionModel(model), replicas=2, **wanted)
+    with Runtime([agent], store=store, pool_size=1) as runtime:
+        replies = set()
+        wait_until(lambda: replies.add(runtime.call(agent, "hi").text) or len(replies) == 2)
+
+        assert replies == {f"mint {actor.pid}" for actor in actors("AgentActor")}
+        for refused, words in [({"num_gpus": 99}, "asks for 99 GPU"), ({"memory": "a"}, "memory")]:
+            with pytest.raises(ConfigurationError, match=words):
+                Runtime([Agent("b", model="demo", **refused)], store=store)
