@@ -71,6 +71,7 @@ DEDICATED_ACTORS = 32
 REPLICAS = 256  # of one agent; every session actor has a channel to each
 LARGE_CHARS = 256_000  # a command or an event of this size is not left lying in memory
 LARGE_COMMANDS = 4  # under way from one driver
+GC_AFTER_ALLOCATIONS = 50_000  # in the processes that are ours
 
 HOOK_SECONDS = 300  # also of instructions, dependencies and other code around a call
 RETRY_AFTER_SECONDS = 3600

@@ -1,3 +1,4 @@
+import gc
 import os
 
 import pytest
@@ -22,6 +23,10 @@ for name in list(os.environ):
 
 def pytest_addoption(parser):
     parser.addoption("--no-skips", action="store_true", help="fail a test that would be skipped")
+
+
+def pytest_collection_finish():
+    gc.freeze()  # or every full collection would go through all that the tests import
 
 
 @pytest.hookimpl(wrapper=True)

@@ -19,11 +19,11 @@ from perdure.actors import shortcut
 from perdure.actors.channel import Endpoint, Exchange, Server
 from perdure.actors.errors import ConfigurationError
 from perdure.actors.fleet import SUPERVISOR, Fleet, Role
+from perdure.actors.limits import GC_AFTER_ALLOCATIONS
 from perdure.actors.settings import Charter
 from perdure.eventstore.events import new_id
 from perdure.eventstore.threads import in_daemon_thread
 
-GC_AFTER_ALLOCATIONS = 50_000
 ISOLATED_CALL_CPUS = 0.1  # tools mostly wait, so ten to a core
 ACTOR_CPUS = 0.1  # on a cluster, whose autoscaler adds no node for an actor that asks for none
 FIRST_REOPEN_SECONDS = 0.2
