@@ -111,18 +111,17 @@ async def stop(store: EventStore) -> bool:
     False if it had none.
     """
     async with store.ownership_lock():
-        if not (owner := await store.owner()).alive:
-            return False
-        grace = Holder.model_validate_json(owner.holder).settings.grace_seconds
-        await store.write_notes({STOP_NOTE: str(owner.generation)})
-        with contextlib.suppress(TimeoutError):
-            async with asyncio.timeout(SCAN_SECONDS + grace + DRAIN_SLACK_SECONDS):
-                while await store.notes([STOP_NOTE]):
-                    await asyncio.sleep(STOP_POLL_SECONDS)
-        # This fences one that hangs, and tells its drivers.
+        if (owner := await store.owner()).alive:
+            grace = Holder.model_validate_json(owner.holder).settings.grace_seconds
+            await store.write_notes({STOP_NOTE: str(owner.generation)})
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(SCAN_SECONDS + grace + DRAIN_SLACK_SECONDS):
+                    while await store.notes([STOP_NOTE]):
+                        await asyncio.sleep(STOP_POLL_SECONDS)
+        # This tells its drivers, and fences one that hangs or whose supervisor is restarting.
         await store.claim("")
         await store.write_notes({STOP_NOTE: None})
-    return True
+    return owner.alive
 
 
 async def _connect(

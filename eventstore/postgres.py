@@ -91,7 +91,7 @@ class PostgresStore(SqlStore):
         )
 
     def _new_engine(self, **options: Any) -> AsyncEngine:
-        # The driver takes the URL itself, so that libpq's options and variables work.
+        # The driver takes the URL itself, so that its options and the PG* variables work.
         return create_async_engine(
             "postgresql+asyncpg://",
             async_creator=self._server.connect,

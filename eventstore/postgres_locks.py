@@ -70,7 +70,8 @@ class Hold:
     async def _keep(self) -> None:
         while True:
             with contextlib.suppress(TimeoutError):
-                await asyncio.wait_for(self._dropped.wait(), PING_SECONDS)
+                async with asyncio.timeout(PING_SECONDS):  # `wait_for` can lose a cancellation
+                    await self._dropped.wait()
             try:
                 with self._server.explained("lock"):
                     if self._connection.is_closed():

@@ -22,6 +22,7 @@ from perdure.eventstore.sql import Activation, SqlStore
 from perdure.eventstore.store import Append, Damage, LogInfo
 
 WRITE_LOCK_SECONDS = 30
+SCRUB_SECONDS = 1  # of waiting for readers, during which nobody can write
 OWNERSHIP_LOCK_SECONDS = 120  # held while Ray starts, and while a runtime drains
 
 
@@ -138,7 +139,12 @@ class SqliteStore(SqlStore):
     async def scrub(self) -> None:
         """Deleted rows are overwritten, but the WAL still has their earlier pages."""
         async with self._writing() as connection:
-            await connection.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)")
+            for pragma in (
+                f"busy_timeout={SCRUB_SECONDS * 1000}",
+                "wal_checkpoint(TRUNCATE)",
+                f"busy_timeout={WRITE_LOCK_SECONDS * 1000}",
+            ):
+                await connection.exec_driver_sql(f"PRAGMA {pragma}")
 
     async def hidden_damage(self) -> list[Damage]:
         return await sqlite_integrity.check_file(self.path) + await super().hidden_damage()

@@ -181,11 +181,11 @@ class Pool:
         self._resize()
 
     def _resize(self) -> None:
-        wanted = wanted_hosts(len(self._stays), self._settings)
-        for name in wanted:
+        for name in wanted_hosts(len(self._stays), self._settings):
             if name not in self._hosts:
                 self._add(name)
-        for name in sorted(self._hosts.keys() - wanted):
+        # With a margin, or a load that hovers would keep starting and ending one actor.
+        for name in sorted(self._hosts.keys() - wanted_hosts(2 * len(self._stays), self._settings)):
             if not (host := self._hosts[name]).sessions and host.keeper:
                 host.keeper.cancel()
                 del self._hosts[name]

@@ -17,7 +17,7 @@ from perdure.actors.agent.worker import AgentWorker
 from perdure.actors.channel import RECONNECT_SECONDS, BrokenChannelError, Caller
 from perdure.actors.errors import MovedError
 from perdure.actors.fleet import ROSTER, Fleet
-from perdure.actors.settings import STOP_NOTE, Charter, Roster
+from perdure.actors.settings import ONE_OFF, STOP_NOTE, Charter, Roster
 from perdure.actors.supervisor.pool import Pool
 from perdure.eventstore.errors import FencedError, PerdureError, StoreError
 from perdure.eventstore.events import now_ms
@@ -90,6 +90,9 @@ class Supervisor:
             except FencedError:
                 raise MovedError from None
         await self._pool.discard(key, log_id)
+        # On a server this is too heavy for each session, and its own upkeep gets to it.
+        if self._store.local and not key.id.startswith(ONE_OFF):
+            await self._store.scrub()
 
     async def drain(self) -> None:
         await self._pool.drain()

@@ -10,7 +10,7 @@ from perdure.actors.settings import ONE_OFF
 from perdure.eventstore.errors import StoreError
 from perdure.eventstore.store import EventStore, SessionKey
 from perdure.operations import archive, files
-from perdure.operations.logs import WholeLog, every_log, existing, read_whole
+from perdure.operations.logs import WholeLog, add_unlisted, every_log, existing, read_whole
 from perdure.operations.reports import BackupReport, Problem, Progress
 from perdure.reading import is_deleted
 
@@ -27,6 +27,7 @@ async def all_sessions(
             # If the whole store is out of reach, this raises too, and no file is left.
             if not await is_deleted(store, log):
                 problems.append(Problem._of(log.key, error))
+    await add_unlisted(store, problems)
 
 
 async def one_session(store: EventStore, key: SessionKey) -> AsyncIterator[WholeLog]:

@@ -73,7 +73,17 @@ async def without_runtime(store: EventStore, purpose: str) -> AsyncIterator[None
     async with store.ownership_lock():
         if (await store.owner()).alive:
             raise StoreOwnedError(f"A runtime holds the store {store.name}. Stop it to {purpose}.")
+        # One whose supervisor is restarting, or reconnecting, only seems dead.
+        await store.claim("")
         yield
+
+
+async def add_unlisted(store: EventStore, problems: list[Problem]) -> None:
+    """Events that no listing leads to, for whoever must not pass any over in silence."""
+    said = {problem.message for problem in problems}
+    for damage in await store.hidden_damage():
+        if damage.kind in ("store", "stray") and damage.message not in said:
+            problems.append(Problem._of(damage.key, damage.message))
 
 
 async def every_log(

@@ -6,7 +6,14 @@ from perdure.eventstore.codec import Codec
 from perdure.eventstore.coded import CODEC_NOTE, Coder, check_seal
 from perdure.eventstore.errors import DamagedLogError, StoreError
 from perdure.eventstore.store import EventStore
-from perdure.operations.logs import every_log, read_whole, seal_of, without_runtime, write_whole
+from perdure.operations.logs import (
+    add_unlisted,
+    every_log,
+    read_whole,
+    seal_of,
+    without_runtime,
+    write_whole,
+)
 from perdure.operations.reports import Problem, Progress, RekeyReport
 
 
@@ -37,6 +44,7 @@ async def rekey(
             rewritten += 1
             if not dry_run:
                 await write_whole(raw, new, replace=True)
+        await add_unlisted(raw, problems)
         if not dry_run:
             # The seal goes last, so that the new key alone opens the store only once it suffices.
             if not problems:

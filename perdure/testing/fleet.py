@@ -119,7 +119,7 @@ class _Connection:
     scan = EventStore.scan
 
     def __init__(self, store: EventStore, use: Callable[..., Awaitable[Any]]) -> None:
-        self.ownership_lock = store.ownership_lock
+        self.local, self.ownership_lock = store.local, store.ownership_lock
         self._store = store
         self._use = use
 

@@ -5,13 +5,14 @@ import hashlib
 import json
 import os
 import zipfile
+from pathlib import Path
 
 import pytest
 
 from perdure import Agent, InputError, StoreError, StoreOwnedError
 from perdure.actors.settings import ONE_OFF
 from perdure.operations import AsyncOperations, Operations, backup
-from perdure.stores import Append, Fence, FencedError
+from perdure.stores import Append, Fence, FencedError, SessionKey
 from perdure.testing import FunctionModel, LocalRuntime
 from tests.operations.shop import (
     SECRET,
@@ -295,3 +296,28 @@ def test_the_model_forgets_what_came_after_a_session_that_is_restored_beside_it(
         Operations(store).restore(file)
 
         assert ann.call("recall").text == SECRET
+
+
+@pytest.mark.parametrize("damage", [Path.unlink, lambda card: card.write_text("{")])
+def test_a_session_that_no_listing_leads_to_is_reported(file, tmp_path, damage):
+    operations = Operations(f"file://{tmp_path}/chats")
+    operations.restore(file)
+    damage(*(tmp_path / "chats/sessions").glob("shop.bob.*.json"))
+
+    report = operations.backup(file, overwrite=True)
+
+    assert (report.sessions, ["shop.bob" in each.message for each in report.problems]) == (
+        2,
+        [True],
+    )
+
+
+@pytest.mark.parametrize("act", ["overwrite", "stop"])
+def test_a_runtime_that_only_seems_dead_is_fenced(store, file, act):
+    generation = with_store(store, lambda opened: opened.claim("restarting"), create=True)
+
+    operations = Operations(store)
+    operations.stop() if act == "stop" else operations.restore(file, overwrite=True)
+
+    with pytest.raises(StoreOwnedError):
+        with_store(store, lambda opened: opened.activate(SessionKey("shop", "bob"), generation))

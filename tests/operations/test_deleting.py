@@ -113,3 +113,13 @@ def test_prune_and_stats_on_postgresql(file, postgres_url):
     assert ids(operations.prune("0s")) == ["ann", "bob"]
     stats = operations.stats()
     assert (stats.sessions, stats.size > 0, "hunter2" in repr(stats)) == (1, True, False)
+
+
+def test_a_runtimes_own_delete_leaves_no_text_in_the_files_either(tmp_path):
+    with LocalRuntime([SHOP], store=(store := tmp_path / "shop.db")) as runtime:
+        (chat := runtime.session(SHOP, "ann")).call(SECRET)
+        assert SECRET.encode() in bytes_of(store)
+
+        chat.delete()
+
+        assert SECRET.encode() not in bytes_of(store)
