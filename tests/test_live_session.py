@@ -99,3 +99,17 @@ async def test_a_command_with_nothing_to_do_takes_no_credit_for_what_fell_due_wi
     assert (receipt, session.state.status) == (None, "running")  # its approval has expired
     session.close(MovedError())
     await store.close()
+
+
+async def test_a_replaced_actor_does_not_say_that_there_is_nothing_to_interrupt():
+    store = await open_store("memory://")
+    log = await store.activate(SessionKey("helper", "chat"), generation=0)
+    fence = Fence(log.id, log.epoch, generation=0)
+    stale = LiveSession(store, Links(), log, fence, (SessionState(), 0), Limits(), lambda: None)
+    assert await stale.command(Request("1", Interrupt())) is None
+    await save(store, calling(unsafe("a")).entries)
+
+    with pytest.raises(MovedError):
+        await stale.command(Request("2", Interrupt()))
+
+    await store.close()

@@ -63,7 +63,7 @@ class LiveSession:
         self.stepping = True
         self._store = store
         self._links = links
-        self._agent = log.key.agent
+        self._key, self._agent = log.key, log.key.agent
         self._limits = limits
         self._closed = closed
         self._orders = Orders(log, self.state, links, self._heard)
@@ -205,11 +205,19 @@ class LiveSession:
         decision = decide(state, None, world._replace(workers=workers))
         if records := records + [entry.encode() for entry in decision.entries]:
             await self._commit(decision.state, records)
+        elif batch:
+            await self._check_current()
         del self._asked[: len(batch)]
         for asked, answer in zip(batch, answers, strict=True):
             _answer(asked, answer)
         self._orders.place(self.state, self._recent)
         return world.now
+
+    async def _check_current(self) -> None:
+        """A refusal commits nothing, so the fence would not stop a replaced actor's."""
+        log = await self._store.describe(self._key)
+        if log is None or (log.id, log.epoch) != self.fence[:2]:
+            raise FencedError
 
     async def _stored_media(self, inputs: list[Report | Request]) -> set[str]:
         keys = list({key for each in inputs for key in media_keys(each)})
