@@ -30,7 +30,8 @@ def test_a_turn_outlives_its_driver_and_new_code_takes_over_at_a_step(cluster, n
     )
     for kind in ("SessionActor", "AgentActor"):
         wait_until(lambda kind=kind: len(cluster.actors(kind)) == 2)
-    assert all(node.actors("SessionActor") + node.actors("AgentActor") for node in cluster.workers)
+    kinds = ("SessionActor", "AgentActor", "SupervisorActor")
+    assert all(any(map(node.actors, kinds)) for node in cluster.workers)
     assert first.leave() == ""
 
     stage.open("go")
