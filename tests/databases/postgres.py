@@ -77,7 +77,7 @@ class Postgres:
     def new_url(self):
         """Of an empty schema."""
         self.sql(f"CREATE SCHEMA {(schema := f'store{next(self._schemas)}')}")
-        return f"{self.url}?search_path={schema}"
+        return f"{self.url}?options=-csearch_path%3D{schema}"
 
     def _is_ready(self):
         assert self._process.poll() is None, self.log()
