@@ -7,10 +7,10 @@ from perdure.actors.agent.worker import AgentWorker
 from perdure.actors.effects import CutOff, Order, Report, Returned, RunTool
 from perdure.actors.settings import Settings
 from perdure.eventstore.opening import open_store
-from perdure.eventstore.store import SessionKey
 from perdure.models import resolve
 from perdure.projections.messages import ToolUse
 from perdure.projections.state import Dispatch
+from tests.eventstore.logs import written
 
 
 @pytest.mark.parametrize(
@@ -26,7 +26,7 @@ async def test_a_call_does_not_begin_if_its_stop_overtook_it(stop, news, charges
 
     store = await open_store("memory://")
     try:
-        log = await store.activate(SessionKey("a", "s"), await store.claim("test"))
+        log = await store.describe((await written(store, "s", agent="a")).key)
         agent = resolve(Agent("a", model="demo", tools=[charge]))
         worker = AgentWorker(agent, store, Settings("pooled", 1, 30, 5), isolate=None)
         dispatch = Dispatch(1, (await worker.greet()).worker)

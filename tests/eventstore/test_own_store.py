@@ -1,5 +1,6 @@
 """A store from another package: found by its scheme, and checked by the contract suite."""
 
+import os
 import subprocess
 import sys
 
@@ -60,6 +61,7 @@ def test_the_suite_runs_in_strict_mode_and_explains_a_failure(package):
     done = subprocess.run(
         [sys.executable, "-m", "pytest", *options, *chosen],
         cwd=package,
+        env=os.environ | {"PYTEST_ADDOPTS": ""},  # those are for our own suite
         capture_output=True,
         text=True,
         timeout=PATIENCE_SECONDS,

@@ -265,6 +265,7 @@ async def test_appends_that_wait_together_share_one_commit(spy, store):
 async def test_no_call_costs_more_in_a_large_store_than_in_a_small_one(spy, store):
     await written(store, "due", summary=Summary(wake_at=1))
     await written(store, "m", agent="zebra")
+    await written(store, "n")  # so that every page has a row at both sizes
     writer = await written(store, "m", 10, key="old")
     middle = SessionKey("helper", "m")
 

@@ -22,7 +22,7 @@ from tests.support import wait_until
 
 def activations(store):
     with closing(sqlite3.connect(store)) as database:
-        return database.execute("SELECT sum(epoch) FROM perdure_logs").fetchone()[0]
+        return database.execute("SELECT total(epoch) FROM perdure_logs").fetchone()[0]
 
 
 def start_three(runtime, stage):
