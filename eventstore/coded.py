@@ -97,9 +97,9 @@ def check_seal(seal: str, codec: Codec | None, what: str) -> None:
 
 async def check_codec(store: EventStore, codec: Codec | None, *, adopt: bool) -> None:
     """With `adopt`, a store that was never used takes this codec for good."""
-    if (seal := await _seal_of(store)) is None and codec is not None:
+    if (seal := await seal_of(store)) is None and codec is not None:
         async with store.ownership_lock():
-            if (seal := await _seal_of(store)) is None:
+            if (seal := await seal_of(store)) is None:
                 if (await store.owner()).alive or await store.sessions(limit=1):
                     raise StoreError(
                         f"{store.name} is in use without a codec or a key. Open it without one, or "
@@ -111,7 +111,7 @@ async def check_codec(store: EventStore, codec: Codec | None, *, adopt: bool) ->
         check_seal(seal, codec, store.name)
 
 
-async def _seal_of(store: EventStore) -> str | None:
+async def seal_of(store: EventStore) -> str | None:
     return (await store.notes([CODEC_NOTE])).get(CODEC_NOTE)
 
 
@@ -173,7 +173,7 @@ class CodedStore(EventStore):
 
     async def claim(self, holder: str) -> int:
         # The keys may have been changed while the caller waited for the ownership lock.
-        check_seal(await _seal_of(self.raw) or "", self.codec, self.name)
+        check_seal(await seal_of(self.raw) or "", self.codec, self.name)
         return await self.raw.claim(holder)
 
     # The rest holds nothing that a codec covers.

@@ -11,13 +11,14 @@ from perdure.actors import membership
 from perdure.actors.errors import ConfigurationError, InputError
 from perdure.checks import checked_id, checked_session_id
 from perdure.eventstore.codec import Codec, codec_from_environment
+from perdure.eventstore.coded import seal_of
 from perdure.eventstore.errors import StoreError
 from perdure.eventstore.events import now_ms
 from perdure.eventstore.opening import DEFAULT_STORE, MEMORY, Address, open_raw, open_store
 from perdure.eventstore.store import EventStore, SessionKey
 from perdure.operations import archive, backup, deleting, restore
 from perdure.operations.durations import milliseconds
-from perdure.operations.logs import existing, seal_of
+from perdure.operations.logs import existing
 from perdure.operations.rekey import rekey
 from perdure.operations.reports import (
     BackupReport,

@@ -5,7 +5,7 @@ from collections.abc import AsyncIterator, Sequence
 from typing import NamedTuple
 
 from perdure.actors.errors import InputError
-from perdure.eventstore.coded import CODEC_NOTE, Coder
+from perdure.eventstore.coded import Coder
 from perdure.eventstore.errors import StoreOwnedError
 from perdure.eventstore.events import Record, now_ms
 from perdure.eventstore.store import Checkpoint, Damage, EventStore, LogInfo, SessionKey
@@ -61,10 +61,6 @@ async def existing(store: EventStore, key: SessionKey) -> LogInfo:
             f"The agent {key.agent!r} has no session {key.id!r}. 'perdure sessions' lists them."
         )
     return log
-
-
-async def seal_of(store: EventStore) -> str | None:
-    return (await store.notes([CODEC_NOTE])).get(CODEC_NOTE)
 
 
 @contextlib.asynccontextmanager

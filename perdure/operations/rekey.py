@@ -3,14 +3,13 @@
 import contextlib
 
 from perdure.eventstore.codec import Codec
-from perdure.eventstore.coded import CODEC_NOTE, Coder, check_seal
+from perdure.eventstore.coded import CODEC_NOTE, Coder, check_seal, seal_of
 from perdure.eventstore.errors import DamagedLogError, StoreError
 from perdure.eventstore.store import EventStore
 from perdure.operations.logs import (
     add_unlisted,
     every_log,
     read_whole,
-    seal_of,
     without_runtime,
     write_whole,
 )

@@ -10,6 +10,7 @@ import pytest
 
 from perdure import Agent, Runtime
 from perdure.actors.cluster.output import OutputFilter
+from perdure.testing import FunctionModel
 from tests.runtime.observe import actors
 from tests.support import is_running, tree, wait_until
 
@@ -126,6 +127,17 @@ def test_actors_are_forks_of_a_process_that_is_safe_to_fork(shared_ray, store):
         assert fork_server.parent().pid == shared_ray.embedded.pid
         assert fork_server.num_threads() == 1
         assert [os.getpgid(actor.pid) for actor in started] == [actor.pid for actor in started]
+
+
+def test_what_an_agent_prints_reaches_its_driver(shared_ray, store, capsys):
+    async def model(_):
+        print("from the actor")
+        yield "Hi"
+
+    with Runtime([Agent("a", model=FunctionModel(model))], store=store, pool_size=1) as runtime:
+        runtime.call("a", "hi")
+
+        wait_until(lambda: "from the actor" in capsys.readouterr().out)
 
 
 def test_what_tools_print_is_shown_and_what_ray_prints_as_it_ends_them_is_not(capsys):
