@@ -3,7 +3,10 @@
 import asyncio
 import contextlib
 import logging
-from collections.abc import Mapping
+from collections.abc import Awaitable, Callable, Mapping
+from functools import partial
+from operator import methodcaller
+from typing import Any
 
 from perdure.actors.cluster.connection import Embedded
 from perdure.actors.errors import UnavailableError, closed_error
@@ -12,9 +15,14 @@ from perdure.actors.router import Router
 from perdure.actors.settings import Charter, Needs
 from perdure.actors.supervisor.placement import host_name
 from perdure.actors.supervisor.supervisor import Supervisor
+from perdure.actors.telemetry import environment
+from perdure.actors.telemetry.metrics import Tally
+from perdure.actors.telemetry.monitor import Wishes
+from perdure.actors.telemetry.traces import FLUSH_SECONDS
 from perdure.eventstore.errors import PerdureError, taken_over
 from perdure.eventstore.events import new_id
 from perdure.eventstore.store import EventStore, SessionKey
+from perdure.eventstore.threads import in_daemon_thread
 
 DRAIN_SLACK_SECONDS = 5  # beyond the grace period, for actors that are slow to answer
 HEAD_POLL_SECONDS = 0.5
@@ -39,19 +47,28 @@ class Driver:
         self.router = Router(self._fleet, self._check_owner)
         self._embedded = embedded
         self._watcher = asyncio.create_task(self._watch_ray())
+        self._wishes: Wishes | None = None
+        self._relay: asyncio.Task[None] | None = None
 
     @property
     def store(self) -> EventStore:
         self.router.check_open()
         return self._store
 
-    async def register(self, agents: Mapping[str, object], needs: Mapping[str, Needs] = {}) -> None:
+    async def register(
+        self,
+        agents: Mapping[str, object],
+        needs: Mapping[str, Needs] = {},
+        wishes: Wishes | None = None,
+    ) -> None:
         """Takes each agent's name, and what its actors are to load."""
         self._fleet.spawn("supervisor", SUPERVISOR)
         # The supervisor would start the pool too, but only once it has started itself.
         for number in range(self._charter.settings.pool_size):
             self._fleet.spawn("session", host_name(number))
-        registering = [self._register(n, each, needs.get(n, Needs())) for n, each in agents.items()]
+        # First, so that the turns that the agents take up are traced.
+        registering = [self._observe(wishes)] if wishes else []
+        registering += [self._register(n, e, needs.get(n, Needs())) for n, e in agents.items()]
         hint = asyncio.get_running_loop().call_later(SLOW_START_SECONDS, logger.warning, _WAITING)
         try:
             for error in await asyncio.gather(*registering, return_exceptions=True):
@@ -63,6 +80,9 @@ class Driver:
 
     async def erase(self, key: SessionKey, log_id: str) -> None:
         await self.router.to_supervisor(lambda to: to.ask(Supervisor.erase, key, log_id))
+
+    async def metrics(self) -> Tally:
+        return await self.router.to_supervisor(lambda to: to.ask(Supervisor.metrics))
 
     async def check(self) -> None:
         """Returns once turns can run. Raises if they no longer can."""
@@ -78,22 +98,47 @@ class Driver:
                 deposed = owner.generation != self._charter.generation
                 if deposed or not (owner.alive or self._charter.detached):
                     await self._end_runtime(drain=not deposed)
+                    return
+            if self._wishes:
+                await self._ask_last(Supervisor.flush, 0)
         finally:
-            self._watcher.cancel()
+            for task in filter(None, (self._watcher, self._relay)):
+                task.cancel()
             self.router.close(closed_error())
 
     async def _end_runtime(self, *, drain: bool) -> None:
-        seconds = self._charter.settings.grace_seconds + DRAIN_SLACK_SECONDS
         try:
-            with contextlib.suppress(PerdureError, TimeoutError):
-                async with asyncio.timeout(seconds):
-                    if drain:
-                        await self.router.to_supervisor(lambda to: to.ask(Supervisor.drain))
+            if drain:
+                await self._ask_last(Supervisor.drain, self._charter.settings.grace_seconds)
         finally:
             self.router.close(closed_error())
             with contextlib.suppress(UnavailableError):
                 self._check_ray()
                 self._fleet.disband()
+
+    async def _ask_last(
+        self, method: Callable[[Supervisor], Awaitable[None]], seconds: float
+    ) -> None:
+        seconds += DRAIN_SLACK_SECONDS + (FLUSH_SECONDS if self._wishes else 0)
+        with contextlib.suppress(PerdureError, TimeoutError):
+            async with asyncio.timeout(seconds):
+                await self.router.to_supervisor(lambda to: to.ask(method))
+
+    async def _observe(self, wishes: Wishes) -> None:
+        if provider := environment.own_provider():
+            self._relay = asyncio.create_task(self._feed(provider))
+        await self.router.to_supervisor(lambda to: to.ask(Supervisor.observe, wishes))
+        self._wishes = wishes
+
+    async def _feed(self, provider: Any) -> None:
+        from perdure.actors.telemetry.delivery import feed
+
+        received = ""
+        with contextlib.suppress(PerdureError):  # which every other call raises too
+            while True:
+                ask = methodcaller("ask", Supervisor.spans, received)
+                received, spans = await self.router.to_supervisor(ask)
+                await asyncio.wrap_future(in_daemon_thread(partial(feed, provider, spans)))
 
     async def _register(self, agent: str, parcel: object, needs: Needs) -> None:
         # Started from here, the actors belong to this driver's job and get its runtime_env.

@@ -4,7 +4,7 @@ from typing import Any, Literal, NamedTuple
 
 from perdure.eventstore.events import Payload, Record
 from perdure.eventstore.store import SessionKey
-from perdure.projections.events import CutOffCause, Purpose, RequestKind
+from perdure.projections.events import CutOffCause, Purpose, RequestKind, Trace
 from perdure.projections.messages import Message, Part, ResultState, ToolUse
 from perdure.projections.permissions import Behavior, Rule
 from perdure.projections.state import Backoff, CustomKind, Dispatch
@@ -153,6 +153,7 @@ class Order(NamedTuple):
     effects: tuple[Effect, ...]
     rules: tuple[Rule, ...] = ()
     custom_kinds: tuple[CustomKind, ...] = ()
+    trace: Trace | None = None
     records: tuple[Record, ...] = ()
     records_after: int | None = None  # if set, `records` has all that a worker folds after this seq
 
@@ -161,6 +162,7 @@ class Greeting(NamedTuple):
     worker: str  # new with each process
     max_iterations: int
     max_tool_calls: int | None = None
+    models: tuple[str, ...] = ()  # the agent's own, then its fallbacks
 
 
 class Workers(NamedTuple):

@@ -9,6 +9,7 @@ Role = Literal["supervisor", "session", "agent"]
 
 SUPERVISOR = "supervisor"
 ROSTER = "roster"
+WISHES = "telemetry"
 
 
 class Fleet(ABC):

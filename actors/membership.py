@@ -17,6 +17,8 @@ from perdure.actors.cluster.connection import Cluster, Embedded
 from perdure.actors.driver import DRAIN_SLACK_SECONDS, Driver
 from perdure.actors.settings import ONE_OFF, STOP_NOTE, Charter, Settings
 from perdure.actors.supervisor.supervisor import SCAN_SECONDS
+from perdure.actors.telemetry import traces
+from perdure.actors.telemetry.monitor import Wishes
 from perdure.eventstore.errors import PerdureError, StoreOwnedError
 from perdure.eventstore.events import new_id
 from perdure.eventstore.opening import Address
@@ -58,6 +60,7 @@ class Terms(NamedTuple):
     address: str | None
     take_over: bool
     temporary_store: bool
+    wishes: Wishes | None = None
 
 
 @contextlib.asynccontextmanager
@@ -88,18 +91,20 @@ async def take_part(
         driver = Driver(store, charter, RayFleet(charter), cluster.embedded)
         exits.push_async_callback(driver.leave)
         await driver.register(
-            {each.name: each for each in parcels}, {e.name: e.needs for e in parcels}
+            {each.name: each for each in parcels}, {e.name: e.needs for e in parcels}, terms.wishes
         )
         yield driver
 
 
-async def hold_alone(store: EventStore, agents: list[str], settings: Settings) -> Charter:
+async def hold_alone(
+    store: EventStore, agents: list[str], settings: Settings, wishes: Wishes | None = None
+) -> Charter:
     """Claim a free store for a runtime that has no Ray, and that nobody can join."""
     async with store.ownership_lock():
         if (await store.owner()).alive:
             raise StoreOwnedError(f"A runtime holds the store {store.name}. Close that one first.")
         no_ray = Cluster("none: it is a LocalRuntime", "", None, outlives_drivers=False)
-        charter = await _claim(store, no_ray, Terms(settings, None, False, False))
+        charter = await _claim(store, no_ray, Terms(settings, None, False, False, wishes))
         await store.hold(charter.generation)
         await _erase_one_offs(store, agents, charter.generation)
     return charter
@@ -195,6 +200,8 @@ async def _claim(store: EventStore, cluster: Cluster, terms: Terms) -> Charter:
         detached=cluster.outlives_drivers and not terms.temporary_store,
         settings=terms.settings._replace(max_pool_size=terms.settings.max_pool_size or most),
     )
+    if not (terms.wishes and terms.wishes.traces):
+        await traces.switch_off(store)
     return holder.charter(store, await store.claim(holder.model_dump_json()))
 
 

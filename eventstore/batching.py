@@ -21,6 +21,7 @@ class Batcher(Generic[T, R]):
     def __init__(
         self, run: Callable[[list[T]], Awaitable[Sequence[R | Exception]]], limit: int
     ) -> None:
+        self.latest_size = 0
         self._run = run
         self._limit = limit
         self._waiting: list[tuple[T, asyncio.Future[R]]] = []
@@ -41,6 +42,7 @@ class Batcher(Generic[T, R]):
         while batch := self._waiting[: self._limit]:
             del self._waiting[: self._limit]
             results = await self._results([item for item, _ in batch])
+            self.latest_size = len(batch)
             for (_, future), result in zip(batch, results, strict=True):
                 if future.cancelled():
                     continue

@@ -11,6 +11,7 @@ from perdure.eventstore.errors import DamagedLogError, StoreError
 from perdure.eventstore.events import Record
 from perdure.eventstore.store import (
     Append,
+    Census,
     Change,
     Checkpoint,
     Damage,
@@ -125,9 +126,9 @@ class CodedStore(EventStore):
     async def activate(self, key: SessionKey, generation: int) -> LogInfo:
         return self._coder.decode_log(await self.raw.activate(key, generation))
 
-    async def append(self, append: Append) -> None:
+    async def append(self, append: Append) -> int | None:
         encoded = self._encoded(append.fence.log_id, *append[2:])
-        await self.raw.append(Append(append.fence, append.expected, *encoded))
+        return await self.raw.append(Append(append.fence, append.expected, *encoded))
 
     async def insert(
         self,
@@ -186,6 +187,9 @@ class CodedStore(EventStore):
 
     async def due(self, now: int) -> list[SessionKey]:
         return await self.raw.due(now)
+
+    async def census(self, statuses: Collection[str]) -> list[Census]:
+        return await self.raw.census(statuses)
 
     async def notes(self, names: Collection[str]) -> dict[str, str]:
         return await self.raw.notes(names)

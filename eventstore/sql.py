@@ -35,6 +35,7 @@ from perdure.eventstore.events import Record
 from perdure.eventstore.store import (
     PAGE,
     Append,
+    Census,
     Change,
     Checkpoint,
     Damage,
@@ -111,9 +112,10 @@ class SqlStore(EventStore):
     async def activate(self, key: SessionKey, generation: int) -> LogInfo:
         return await self._activations.submit((key, generation))
 
-    async def append(self, append: Append) -> None:
+    async def append(self, append: Append) -> int:
         check_numbering(append.records, append.expected)
         await self._appends.submit(append)
+        return self._appends.latest_size
 
     async def _explain_refusal(self, append: Append) -> Exception | None:
         """Why the fence refused an append, or None if it is a repeat of one that was committed."""
@@ -235,6 +237,12 @@ class SqlStore(EventStore):
     async def due(self, now: int) -> list[SessionKey]:
         query = select(logs.c.agent, logs.c.session_id).where(logs.c.wake_at <= now)
         return [SessionKey(*row) for row in await self._query(query.order_by(logs.c.wake_at))]
+
+    async def census(self, statuses: Collection[str]) -> list[Census]:
+        # No index has the status: every turn would pay for it, and this runs once a scrape.
+        group = (logs.c.agent, logs.c.status)
+        query = select(*group, func.count(), func.min(logs.c.updated_at)).group_by(*group)
+        return [Census(*row) for row in await self._query(query.where(logs.c.status.in_(statuses)))]
 
     async def changes(self, after: int, limit: int = 100) -> list[Change]:
         # An append only clears its log's stamp. Readers give the new ones, one at a time and after

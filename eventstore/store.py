@@ -64,6 +64,13 @@ class Change(NamedTuple):
     log: LogInfo
 
 
+class Census(NamedTuple):
+    agent: str
+    status: str
+    sessions: int
+    oldest: int  # the earliest `updated_at` among them
+
+
 class Owner(NamedTuple):
     generation: int
     holder: str  # opaque to the store
@@ -108,8 +115,10 @@ class EventStore(ABC):
         """Become the log's only writer by raising its epoch. Creates an empty log if need be."""
 
     @abstractmethod
-    async def append(self, append: Append) -> None:
+    async def append(self, append: Append) -> int | None:
         """Commit all of it or none. Repeating an append that was committed succeeds.
+
+        A store that groups its commits returns how many shared this one's sync.
 
         Raises:
             StoreOwnedError: The fence's generation is over.
@@ -216,6 +225,18 @@ class EventStore(ABC):
 
     @abstractmethod
     async def close(self) -> None: ...
+
+    async def census(self, statuses: Collection[str]) -> list[Census]:
+        """How many sessions of each agent have each of these statuses, where any have."""
+        found: dict[tuple[str, str], Census] = {}
+        after = None
+        while page := await self.sessions(after=after, limit=PAGE):
+            after = page[-1].key
+            for log in page:
+                if (group := (log.key.agent, log.summary.status))[1] in statuses:
+                    *_, count, oldest = found.get(group) or Census(*group, 0, log.updated_at)
+                    found[group] = Census(*group, count + 1, min(oldest, log.updated_at))
+        return list(found.values())
 
     async def size(self) -> int | None:
         """The bytes that the store takes, if it can tell."""

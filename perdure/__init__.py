@@ -24,6 +24,7 @@ from perdure.actors.errors import (
     UnavailableError,
 )
 from perdure.actors.limits import Limits
+from perdure.actors.telemetry.context import add_log_ids
 from perdure.approvals import Approve, Deny
 from perdure.blocking import Runtime, Session, Turn
 from perdure.events import Event
@@ -98,6 +99,7 @@ __all__ = [
     "Usage",
     "Video",
     "Waiting",
+    "add_log_ids",
     "reducer",
     "tool",
 ]

@@ -16,6 +16,7 @@ from perdure.actors.errors import ConfigurationError, InputError, closed_error
 from perdure.actors.limits import Limits
 from perdure.actors.membership import Terms, take_part
 from perdure.actors.settings import ONE_OFF, Placement, Settings
+from perdure.actors.telemetry.monitor import Wishes
 from perdure.actors.text import storable
 from perdure.checks import Input, checked_id, checked_session_id
 from perdure.eventstore.codec import Codec
@@ -100,6 +101,7 @@ class AsyncRuntime:
         """Open the store, start or join its runtime, and let open turns continue."""
         if self._started is not None:
             return
+        self._terms = self._terms._replace(wishes=Wishes.here())
         try:
             self._started = await self._enter()
             await self._warn_of_waiting_turns()

@@ -15,6 +15,7 @@ from perdure.actors.errors import InputError, StateError, StillStoppingError
 from perdure.actors.media import read_media
 from perdure.actors.session import commands as cmd
 from perdure.actors.session.host import SessionHost
+from perdure.actors.telemetry.context import current_trace
 from perdure.approvals import checked_answer
 from perdure.checks import (
     Input,
@@ -239,7 +240,8 @@ class AsyncSession:
             content, media = (None, ()) if silent else checked_message(message)
         schema = None if output is None else Output.of_type(output).schema
         id = new_id() if request_id is None else checked_id(request_id, "request_id")
-        return cmd.Request(id, cmd.Say(kind, content, media, schema), self._user)
+        trace = current_trace() if kind == "submit" else None
+        return cmd.Request(id, cmd.Say(kind, content, media, schema, trace), self._user)
 
     async def _send(self, command: cmd.Command, id: str | None = None) -> cmd.Receipt | None:
         return await send(self._driver, self._key, command, id, self._user)

@@ -11,6 +11,7 @@ from perdure.eventstore.events import Record, new_log_id
 from perdure.eventstore.opening import open_store
 from perdure.eventstore.store import (
     Append,
+    Census,
     Change,
     Checkpoint,
     Damage,
@@ -24,6 +25,7 @@ from perdure.eventstore.store import (
 
 __all__ = [
     "Append",
+    "Census",
     "Change",
     "Checkpoint",
     "Codec",

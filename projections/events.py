@@ -2,7 +2,7 @@
 
 from typing import Any, ClassVar, Literal
 
-from pydantic import JsonValue
+from pydantic import Field, JsonValue
 
 from perdure.eventstore.events import Data, Payload, Vocabulary
 from perdure.projections.messages import Content, InputKind, Message, ToolUse, Usage
@@ -64,6 +64,25 @@ class MediaStored(Payload):
     """Base64."""
 
 
+class Trace(Data):
+    """The span under which a turn was submitted, in the words of W3C Trace Context."""
+
+    parent: str = Field(pattern=r"^00-[0-9a-f]{32}-[0-9a-f]{16}-[0-9a-f]{2}$")
+    state: str | None = None
+
+    @property
+    def trace_id(self) -> int:
+        return int(self.parent[3:35], 16)
+
+    @property
+    def span_id(self) -> int:
+        return int(self.parent[36:52], 16)
+
+    @property
+    def sampled(self) -> bool:
+        return bool(int(self.parent[53:], 16) & 1)
+
+
 class InputReceived(Payload):
     """Accepted, but not yet part of the conversation. A `message/user` makes it so."""
 
@@ -72,6 +91,7 @@ class InputReceived(Payload):
     message: Message | None = None
     output_schema: dict[str, Any] | None = None
     """What this turn's answer must fit."""
+    trace: Trace | None = None
 
 
 class UserMessage(Payload):
@@ -125,6 +145,14 @@ class TurnCancelled(TurnStopped):
 
 class RunStarted(Payload):
     type = "run/start"
+    trace: Trace | None = None
+    """The turn's, repeated so that a run can be traced without the events before it."""
+
+
+class RunRecovered(Payload):
+    """The session was rebuilt by replay in the middle of this run."""
+
+    type = "run/recovered"
 
 
 class StopRequested(Payload):
@@ -143,6 +171,7 @@ class ModelDispatched(Payload):
     purpose: Purpose
     worker: str
     """The one process that may perform it. When that process is gone, so is the call."""
+    model: str | None = None
 
 
 class Chunk(Content):
@@ -353,6 +382,7 @@ PAYLOADS: tuple[type[Payload], ...] = (
     TurnFailed,
     TurnCancelled,
     RunStarted,
+    RunRecovered,
     StopRequested,
     RunEnded,
     ModelDispatched,

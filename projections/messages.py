@@ -16,6 +16,9 @@ InputKind = Literal["submit", "steer", "inject", "hint"]
 INPUT_KIND = "chat_input_kind"
 """The metadata key that marks a steered or injected message, or a hint from the agent's code."""
 
+FINISH_REASON = "finish_reason"
+"""The metadata key that says `length` if a reply reached the model's limit of tokens."""
+
 STRUCTURED_OUTPUT = "_structured_output"
 """The metadata key of a reply's validated value."""
 

@@ -41,6 +41,9 @@ class ModelCall(NamedTuple):
     id: str
     purpose: ev.Purpose
     dispatch: Dispatch
+    name: str | None = None
+    at: int = 0
+    streaming: bool = False
 
 
 class Call(NamedTuple):
@@ -58,6 +61,7 @@ class Call(NamedTuple):
     sequential: bool = False
     backoff: Backoff = Backoff()
     answers: tuple[tuple[str, str], ...] = ()  # each with its question
+    at: int = 0  # of its latest dispatch
 
     @property
     def ready(self) -> bool:
@@ -91,6 +95,8 @@ class Turn(NamedTuple):
     usage: Usage | None = None
     reason: str = ""
     error: str | None = None
+    trace: ev.Trace | None = None
+    run_at: int = 0
 
     @property
     def finished(self) -> bool:
@@ -101,6 +107,7 @@ class Queued(NamedTuple):
     turn_id: str
     message: Message | None
     output_schema: dict[str, Any] | None = None
+    trace: ev.Trace | None = None
 
 
 class SessionState(NamedTuple):
@@ -159,16 +166,15 @@ def _session_changes(state: SessionState, entry: Entry) -> dict[str, Any]:
     match entry.payload:
         case ev.SessionCreated(user=user):
             return {"user": user}
-        case ev.InputReceived(kind="submit", message=message, output_schema=schema) if (
-            entry.turn_id
-        ):
-            return {"queue": (*state.queue, Queued(entry.turn_id, message, schema))}
+        case ev.InputReceived(kind="submit") as given if entry.turn_id:
+            queued = Queued(entry.turn_id, given.message, given.output_schema, given.trace)
+            return {"queue": (*state.queue, queued)}
         case ev.InputReceived(message=message):
             return {"inputs": (*state.inputs, message)}
         case ev.TurnStarted():
-            turn_id, message, schema = state.queue[0]
+            turn_id, message, schema, trace = state.queue[0]
             inputs = (*state.inputs, message) if message else state.inputs
-            turn = Turn(turn_id, output_schema=schema)
+            turn = Turn(turn_id, output_schema=schema, trace=trace)
             return {"turn": turn, "queue": state.queue[1:], "inputs": inputs}
         case ev.UserMessage(message=message):
             start = message.text.lstrip()[:TITLE_CHARS].replace("\0", " ")  # PostgreSQL holds none
@@ -196,9 +202,12 @@ def _session_changes(state: SessionState, entry: Entry) -> dict[str, Any]:
 def _evolve_turn(turn: Turn, entry: Entry) -> Turn:
     match entry.payload:
         case ev.ModelChunk() | ev.HookDecided() if turn.model:
-            return turn._replace(model=turn.model._replace(dispatch=_counted(turn.model.dispatch)))
-        case ev.ModelDispatched(model_call_id=id, purpose=purpose, worker=worker):
-            return turn._replace(model=ModelCall(id, purpose, Dispatch(entry.seq, worker)))
+            streaming = turn.model.streaming or isinstance(entry.payload, ev.ModelChunk)
+            dispatch = _counted(turn.model.dispatch)
+            return turn._replace(model=turn.model._replace(dispatch=dispatch, streaming=streaming))
+        case ev.ModelDispatched(model_call_id=id, purpose=purpose, worker=worker, model=name):
+            dispatch = Dispatch(entry.seq, worker)
+            return turn._replace(model=ModelCall(id, purpose, dispatch, name, entry.at))
         case ev.AssistantMessage(message=message, reason=reason):
             return turn._replace(
                 model=None,
@@ -215,7 +224,7 @@ def _evolve_turn(turn: Turn, entry: Entry) -> Turn:
             return turn._replace(answered=None)
         case ev.RunStarted():
             afresh = turn._replace(repairs=0, losses=0, backoff=Backoff(), error=None)
-            return afresh._replace(run_id=entry.run_id, status="running")
+            return afresh._replace(run_id=entry.run_id, run_at=entry.at, status="running")
         case ev.ToolRequested(call=use, idempotent=idempotent, sequential=sequential):
             call = Call(use, idempotent, sequential=bool(sequential))
             return turn._replace(calls=(*turn.calls, call), tool_calls=turn.tool_calls + 1)
@@ -241,7 +250,7 @@ def _evolve_turn(turn: Turn, entry: Entry) -> Turn:
 def _evolve_call(call: Call, entry: Entry) -> Call:
     match entry.payload:
         case ev.ToolDispatched(tool_call_id=call.use.id, worker=worker):
-            return call._replace(dispatch=Dispatch(entry.seq, worker), dispatched=True)
+            return call._replace(dispatch=Dispatch(entry.seq, worker), dispatched=True, at=entry.at)
         case ev.ToolDecided(
             tool_call_id=call.use.id, approved=approved, arguments=arguments, by=None
         ):

@@ -17,7 +17,7 @@ for name in list(os.environ):
         "PERDURE_KEYS",
         "PERDURE_CODEC",
         "PERDURE_STORE",
-    ) or name.startswith(PROVIDERS):
+    ) or name.startswith((*PROVIDERS, "OTEL_")):
         del os.environ[name]
 
 

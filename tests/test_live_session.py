@@ -15,6 +15,7 @@ from perdure.actors.errors import MovedError
 from perdure.actors.limits import Limits
 from perdure.actors.session.commands import Cancel, Interrupt, Request
 from perdure.actors.session.live import LiveSession
+from perdure.actors.telemetry.measuring import Meter
 from perdure.eventstore.opening import open_store
 from perdure.eventstore.store import Fence, SessionKey
 from perdure.projections.state import SessionState
@@ -54,7 +55,9 @@ async def turn():
     generation = await store.claim("test")
     log = await store.activate(SessionKey("a", "s"), generation)
     fence = Fence(log.id, log.epoch, generation)
-    session = LiveSession(store, links, log, fence, (SessionState(), 0), Limits(), lambda: None)
+    session = LiveSession(
+        store, links, log, fence, (SessionState(), 0), Limits(), Meter(), lambda: None
+    )
     await session.command(Request("1", say("submit", "hi")))
 
     async def types():
@@ -92,7 +95,9 @@ async def test_a_command_with_nothing_to_do_takes_no_credit_for_what_fell_due_wi
     store, story = await open_store("memory://"), calling(gated("a", expires_in=5))
     log = await save(store, story.entries)
     fence = Fence(log.id, log.epoch, generation=1)
-    session = LiveSession(store, Links(), log, fence, (story.state, 0), Limits(), lambda: None)
+    session = LiveSession(
+        store, Links(), log, fence, (story.state, 0), Limits(), Meter(), lambda: None
+    )
 
     receipt = await session.command(Request("1", Interrupt()))
 
@@ -105,7 +110,9 @@ async def test_a_replaced_actor_does_not_say_that_there_is_nothing_to_interrupt(
     store = await open_store("memory://")
     log = await store.activate(SessionKey("helper", "chat"), generation=0)
     fence = Fence(log.id, log.epoch, generation=0)
-    stale = LiveSession(store, Links(), log, fence, (SessionState(), 0), Limits(), lambda: None)
+    stale = LiveSession(
+        store, Links(), log, fence, (SessionState(), 0), Limits(), Meter(), lambda: None
+    )
     assert await stale.command(Request("1", Interrupt())) is None
     await save(store, calling(unsafe("a")).entries)
 

@@ -14,6 +14,7 @@ from perdure.actors.agent.worker import AgentWorker
 from perdure.actors.cluster.fleet import Actor, RayFleet
 from perdure.actors.errors import ConfigurationError
 from perdure.actors.settings import Charter
+from perdure.actors.telemetry import tools
 
 
 class AgentActor(Actor):
@@ -26,6 +27,7 @@ class AgentActor(Actor):
         strays.kill_marked(name)
         strays.hide_sockets()
         agent = self._load()
+        tools.provide()
         strays.mark_children(name)
         loop = (asyncio.get_running_loop(), threading.current_thread())
         threading.Thread(target=_keep_running, args=loop, daemon=True).start()

@@ -35,6 +35,7 @@ class Definition:
         self.name = storable(agent.name)
         self.agent = agent
         self.models = models
+        self.model_names = tuple(map(name_of, models))
         self.options = [agent.options.over(_options_of(each)) for each in models]
         self.policies = [Policy(each.execution, default_attempts=3) for each in self.options]
         own = {each.name for each in agent.tools}
@@ -100,6 +101,11 @@ def reducers_of(root: Bundle) -> Reducers:
     stateful = [bundle for bundle in root.all() if bundle.reducers]
     initial = {bundle.name: bundle.capability.initial_state for bundle in stateful}
     return Reducers(initial, (each for bundle in stateful for each in bundle.reducers))
+
+
+def name_of(model: Model) -> str:
+    name = getattr(model, "full_name", None)
+    return storable(name[: limits.ID_CHARS] if isinstance(name, str) else type(model).__name__)
 
 
 def _options_of(model: Model) -> GenerateOptions | None:

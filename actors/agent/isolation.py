@@ -18,6 +18,8 @@ from perdure.actors.agent.running import Attempt, Failed, Ran, run
 from perdure.actors.cluster.fleet import RayFleet
 from perdure.actors.effects import CutOff
 from perdure.actors.errors import ConfigurationError
+from perdure.actors.telemetry import tools as tool_spans
+from perdure.actors.telemetry.context import SCENE, Scene, acting_in, show_log_ids
 from perdure.actors.text import as_text, describe_error
 from perdure.projections.messages import ToolUse
 
@@ -34,6 +36,7 @@ class _Errand(NamedTuple):
     turn_id: str
     user: str | None
     key: str
+    scene: Scene | None
     states: bytes  # pickled apart, since their classes load only once the parcel has
 
 
@@ -67,6 +70,7 @@ class Isolation:
                 context.turn_id,
                 context.user,
                 key,
+                SCENE.get(),
                 cloudpickle.dumps(context._ledger.committed),
             )
             task = self._fleet.run_task(options, _run_alone, errand)
@@ -99,6 +103,7 @@ def _not_run(error: Exception) -> Failed:
 
 def _run_alone(errand: _Errand) -> Ran:
     strays.hide_sockets()
+    show_log_ids()
     with limits.applied(errand.bounds):
         ran = asyncio.run(_run_here(errand))
     # An exception may not survive pickling.
@@ -110,6 +115,7 @@ async def _run_here(errand: _Errand) -> Ran:
         agent = unpack(errand.parcel, errand.runtime_env)
     except ConfigurationError as error:
         return _not_run(error)
+    tool_spans.provide()
     strays.mark_children(errand.tag)
     try:
         ledger = Ledger(agent.reducers, cloudpickle.loads(errand.states))
@@ -119,11 +125,13 @@ async def _run_here(errand: _Errand) -> Ran:
         if problem := unfit(errand.call, tools):
             return Failed(problem)
         tool = tools[errand.call.name]
-        return await run(Attempt(tool, errand.call, agent.policy(tool), errand.number), context)
+        assert errand.scene is not None
+        with acting_in(errand.scene):
+            return await run(Attempt(tool, errand.call, agent.policy(tool), errand.number), context)
     except HookError as error:
         return _not_run(error)
     finally:
-        await agent.close()
+        await asyncio.gather(agent.close(), tool_spans.flush())
 
 
 class _Relay(NamedTuple):

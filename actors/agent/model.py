@@ -48,7 +48,12 @@ class ThinkingChunk:
     """JSON that comes back on the block in later requests, such as a signature. The last counts."""
 
 
-ModelChunk = str | ThinkingChunk | ToolCallChunk | Usage
+@dataclass(frozen=True)
+class AtLimit:
+    """The reply ends here because it has reached the limit of tokens."""
+
+
+ModelChunk = str | ThinkingChunk | ToolCallChunk | Usage | AtLimit
 
 
 class ModelError(PerdureError):
@@ -82,7 +87,8 @@ def is_transient_status(status: object) -> bool:
 class Model(Protocol):
     """Any picklable object with this method. Create connections on first use, not before.
 
-    If it has `options`, a `GenerateOptions`, they are the defaults under the agent's.
+    If it has `options`, a `GenerateOptions`, they are the defaults under the agent's. If it has
+    `full_name`, such as `acme:large`, the log and telemetry call it that and not by its class.
     """
 
     def stream(self, request: ModelRequest) -> AsyncIterator[ModelChunk] | Iterator[ModelChunk]:

@@ -7,11 +7,19 @@ from typing import Any
 
 from perdure.actors import limits
 from perdure.actors.agent import threads
-from perdure.actors.agent.model import Model, ModelRequest, ThinkingChunk, ToolCallChunk
+from perdure.actors.agent.model import AtLimit, Model, ModelRequest, ThinkingChunk, ToolCallChunk
 from perdure.actors.arguments import parse_arguments, the_rule
 from perdure.actors.effects import Fragment
 from perdure.actors.text import as_text, storable
-from perdure.projections.messages import Block, Message, Text, Thinking, ToolUse, Usage
+from perdure.projections.messages import (
+    FINISH_REASON,
+    Block,
+    Message,
+    Text,
+    Thinking,
+    ToolUse,
+    Usage,
+)
 
 
 @dataclass
@@ -46,6 +54,7 @@ class _Reply:
         self._calls: dict[int, _Partial] = {}
         self._thoughts: dict[int, _Partial] = {}
         self._usage: Usage | None = None
+        self._metadata: dict[str, str] = {}
         self._size = 0
 
     def add(self, piece: object) -> Fragment | None:
@@ -72,11 +81,20 @@ class _Reply:
         if isinstance(piece, Usage):
             self._usage = Usage() + piece  # never a subclass, which the session cannot load
             return None
+        if isinstance(piece, AtLimit):
+            self._metadata[FINISH_REASON] = "length"
+            return None
         raise TypeError(f"A model yields text, thinking, tool calls and Usage, not {piece!r:.80}.")
 
     def whole(self) -> Message:
         blocks = [_whole(each) for each in self._blocks]
-        return Message(id=self._id, role="assistant", content=tuple(blocks), usage=self._usage)
+        return Message(
+            id=self._id,
+            role="assistant",
+            content=tuple(blocks),
+            usage=self._usage,
+            metadata=self._metadata,
+        )
 
     def _block(
         self, known: dict[int, _Partial], piece: ThinkingChunk | ToolCallChunk, kind: type[Block]

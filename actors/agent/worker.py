@@ -28,6 +28,8 @@ from perdure.actors.effects import (
 )
 from perdure.actors.errors import ConfigurationError
 from perdure.actors.settings import Settings
+from perdure.actors.telemetry import tools
+from perdure.actors.telemetry.context import Scene, acting_in
 from perdure.actors.text import describe_error, excerpt, storable
 from perdure.eventstore.errors import FencedError, LogDeletedError, StoreError
 from perdure.eventstore.events import new_id
@@ -80,7 +82,9 @@ class AgentWorker:
         if isinstance(self._agent, ConfigurationError):
             return Greeting(self._id, 1)
         agent = self._agent.agent
-        return Greeting(self._id, agent.max_iterations, agent.max_tool_calls)
+        return Greeting(
+            self._id, agent.max_iterations, agent.max_tool_calls, self._agent.model_names
+        )
 
     async def retire(self) -> None:
         """Returns once this worker, which gets no new work, has finished what it had."""
@@ -91,7 +95,7 @@ class AgentWorker:
 
     async def close(self) -> None:
         if isinstance(self._agent, Definition):
-            await self._agent.close()
+            await asyncio.gather(self._agent.close(), tools.flush())
 
     async def fill(self, order: Order) -> list[Report]:
         """Do what the order says. Returns with reports, or with none once it is out of date."""
@@ -145,7 +149,9 @@ class AgentWorker:
                 job.stop(self._settings.grace_seconds)
 
     async def _perform(self, desk: _Desk, effect: Effect, job: Job) -> Ending:
-        with limits.applied(self._settings.limits):
+        order = desk.order
+        scene = Scene(order.key.id, order.log_id, effect.turn_id, order.trace, effect.dispatch.seq)
+        with limits.applied(self._settings.limits), acting_in(scene):
             return await self._end_somehow(desk, effect, job)
 
     async def _end_somehow(self, desk: _Desk, effect: Effect, job: Job) -> Ending:

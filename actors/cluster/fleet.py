@@ -21,6 +21,7 @@ from perdure.actors.errors import ConfigurationError
 from perdure.actors.fleet import SUPERVISOR, Fleet, Role
 from perdure.actors.limits import GC_AFTER_ALLOCATIONS
 from perdure.actors.settings import Charter
+from perdure.actors.telemetry.context import show_log_ids
 from perdure.eventstore.events import new_id
 from perdure.eventstore.threads import in_daemon_thread
 
@@ -46,6 +47,7 @@ class Actor:
         # through all of Ray and every session's context several times a second.
         gc.freeze()
         gc.set_threshold(GC_AFTER_ALLOCATIONS)
+        show_log_ids()
         self._server = Server(partial(self._start, charter, name))
         # A socket's path must be short. Ray has checked its own, whose name is as long as ours.
         node: Any = ray._private.worker._global_node

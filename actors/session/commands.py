@@ -6,7 +6,7 @@ from perdure.actors import limits
 from perdure.actors.media import chars_of
 from perdure.eventstore.events import Record
 from perdure.eventstore.store import SessionKey
-from perdure.projections.events import MediaStored
+from perdure.projections.events import MediaStored, Trace
 from perdure.projections.messages import InputKind, Part
 from perdure.projections.permissions import Rule
 from perdure.projections.turns import Outcome
@@ -17,6 +17,7 @@ class Say(NamedTuple):
     content: tuple[Part, ...] | None
     media: tuple[MediaStored, ...] = ()  # the data that `content` refers to
     output_schema: dict[str, Any] | None = None
+    trace: Trace | None = None
 
 
 class Interrupt(NamedTuple):
@@ -79,6 +80,10 @@ class Request(NamedTuple):
     id: str  # indexed with the command's first event, so that sending it again is harmless
     command: Command
     user: str | None = None
+
+
+class Activated:
+    """An activation's first input."""
 
 
 class Receipt(NamedTuple):

@@ -28,6 +28,7 @@ class Decision:
         self.state = state
         self.world = world
         self.entries: list[Entry] = []
+        self.turns: list[Turn | None] = []  # the latest, as it was before each entry
 
     @property
     def turn(self) -> Turn:
@@ -55,4 +56,5 @@ class Decision:
                 return
         entry = Entry(self.state.seq + 1, self.world.now, turn_id, run_id, payload, key)
         self.entries.append(entry)
+        self.turns.append(self.state.turn)
         self.state = evolve(self.state, entry)

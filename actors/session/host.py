@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import time
+from functools import partial
 
 from perdure.actors.errors import MovedError
 from perdure.actors.fleet import Fleet
@@ -10,6 +11,9 @@ from perdure.actors.session.commands import Receipt, Request, Update
 from perdure.actors.session.links import AgentLinks
 from perdure.actors.session.live import LiveSession
 from perdure.actors.settings import Charter
+from perdure.actors.telemetry import metrics
+from perdure.actors.telemetry.measuring import Meter
+from perdure.eventstore.errors import StoreError
 from perdure.eventstore.store import EventStore, Fence, SessionKey
 from perdure.projections.replay import replay
 from perdure.projections.turns import Outcome
@@ -23,6 +27,7 @@ class SessionHost:
         self._generation = charter.generation
         self._limits = charter.settings.limits
         self._links = AgentLinks(fleet, self._wake_sessions_of)
+        self._meter = Meter()
         self._sessions: dict[SessionKey, LiveSession] = {}
         self._released: dict[SessionKey, asyncio.Event] = {}
         self._sweeper = asyncio.create_task(self._sweep(charter.settings.idle_seconds))
@@ -38,7 +43,11 @@ class SessionHost:
         """Fence the session's earlier writer, replay its log, and go on with its open turn."""
         if key in self._sessions:
             return
-        log = await self._store.activate(key, self._generation)
+        try:
+            log = await self._store.activate(key, self._generation)
+        except StoreError as error:
+            self._meter.refused(error)
+            raise
         replayed = await replay(self._store, log.id, log.head)
         if rival := self._sessions.get(key):
             if rival.fence.epoch > log.epoch:
@@ -47,8 +56,9 @@ class SessionHost:
         self._links.account_for(key.agent, replayed[0].dispatches)
         fence = Fence(log.id, log.epoch, self._generation)
         self._released[key] = asyncio.Event()
+        closed = partial(self._forget, key)
         self._sessions[key] = LiveSession(
-            self._store, self._links, log, fence, replayed, self._limits, lambda: self._forget(key)
+            self._store, self._links, log, fence, replayed, self._limits, self._meter, closed
         )
 
     async def wait_released(self, key: SessionKey) -> None:
@@ -73,6 +83,18 @@ class SessionHost:
         """The log was deleted: stop its work, and tell whoever waits."""
         if (session := self._sessions.get(key)) and session.fence.log_id == log_id:
             session.discard()
+
+    async def counts(self) -> metrics.Tally:
+        """Returns once there are some that the supervisor has not had."""
+        return await self._meter.next()
+
+    async def survey(self) -> metrics.Tally:
+        """Those counts at once, and the gauges."""
+        tally = self._meter.take()
+        for key, session in self._sessions.items():
+            tally.add((metrics.ACTIVE_SESSIONS, key.agent))
+            tally.add((metrics.QUEUE_DEPTH, key.agent), len(session.state.queue))
+        return tally
 
     # Clients call these.
 

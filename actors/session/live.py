@@ -12,11 +12,13 @@ from perdure.actors.channel import BrokenChannelError
 from perdure.actors.effects import Report
 from perdure.actors.errors import InputError, MovedError, StateError, UnavailableError, check_user
 from perdure.actors.limits import LARGE_CHARS, Limits
-from perdure.actors.session.commands import Fork, Receipt, Request, Say, Update
-from perdure.actors.session.decision import World
+from perdure.actors.session.commands import Activated, Fork, Receipt, Request, Say, Update
+from perdure.actors.session.decision import Decision, World
 from perdure.actors.session.links import AgentLinks
 from perdure.actors.session.orders import Orders
 from perdure.actors.session.rules import deadline, decide, has_work, media_keys, wake_at
+from perdure.actors.telemetry.context import SCENE, Scene
+from perdure.actors.telemetry.measuring import Meter
 from perdure.actors.text import describe_error
 from perdure.eventstore.errors import (
     DamagedLogError,
@@ -26,11 +28,11 @@ from perdure.eventstore.errors import (
     StoreError,
     StoreOwnedError,
 )
-from perdure.eventstore.events import Record, new_id, now_ms
+from perdure.eventstore.events import Entry, Record, new_id, now_ms
 from perdure.eventstore.store import Append, EventStore, Fence, LogInfo, Summary
 from perdure.projections import events as ev
 from perdure.projections.replay import to_checkpoint
-from perdure.projections.state import SessionState, evolve
+from perdure.projections.state import SessionState, Turn, evolve
 from perdure.projections.turns import Outcome, is_live, live_outcome, read_outcome
 
 CHECKPOINT_EVERY = 128
@@ -44,6 +46,23 @@ class _Asked(NamedTuple):
     answer: asyncio.Future[Receipt | None]
 
 
+class _Draft:
+    """The decisions of one step, which commit together."""
+
+    def __init__(self, state: SessionState, keys: set[str]) -> None:
+        self.state = state
+        self.records: list[Record] = []
+        self.decided: list[tuple[Turn | None, Entry]] = []
+        self._keys = keys
+
+    def add(self, decision: Decision) -> list[Record]:
+        self.state = decision.state
+        self.records += (new := [entry.encode() for entry in decision.entries])
+        self.decided += zip(decision.turns, decision.entries, strict=True)
+        self._keys.update(record.key for record in new if record.key)
+        return new
+
+
 class LiveSession:
     """One activation of a log. After any failure it is dropped, and the next one replays."""
 
@@ -55,6 +74,7 @@ class LiveSession:
         fence: Fence,
         replayed: tuple[SessionState, int],
         limits: Limits,
+        meter: Meter,
         closed: Callable[[], None],
     ) -> None:
         self.fence = fence
@@ -65,11 +85,12 @@ class LiveSession:
         self._links = links
         self._key, self._agent = log.key, log.key.agent
         self._limits = limits
+        self._meter = meter
         self._closed = closed
         self._orders = Orders(log, self.state, links, self._heard)
         self._recent: deque[Record] = deque(maxlen=RECENT_EVENTS)
         self._asked: list[_Asked] = []  # stays here until answered
-        self._reports: list[Report] = []
+        self._reports: list[Report | Activated] = [Activated()]
         self._woken = asyncio.Event()
         self._committed = asyncio.Event()
         self._error: PerdureError | None = None
@@ -118,6 +139,8 @@ class LiveSession:
         self.close(StateError("The session was deleted."))
 
     def _fail(self, error: BaseException) -> None:
+        if turn := self.state.turn:
+            SCENE.set(Scene(self._key.id, self.fence.log_id, turn.id, turn.trace, turn.run_id))
         if isinstance(error, LogDeletedError):
             self.discard()
         elif isinstance(error, FencedError):
@@ -180,31 +203,25 @@ class LiveSession:
         # nothing is dispatched that a command of the same batch stops.
         world = World(self._agent, now_ms(), new_id, None, stored, self._limits)
 
-        state = self.state
-        records: list[Record] = []
+        draft = _Draft(self.state, stored)
         for report in reports:
-            decision = decide(state, report, world)
-            state = decision.state
-            records += (new := [entry.encode() for entry in decision.entries])
-            stored.update(record.key for record in new if record.key)
+            draft.add(decide(draft.state, report, world))
         answers: list[Receipt | PerdureError | None] = []
         for (request, _), key in zip(batch, keys, strict=True):
             try:
                 if first := earlier[key]:
-                    check_user(request.user, state.user)
+                    check_user(request.user, draft.state.user)
                     _check_same(request, first)
                 else:
-                    state, new = await self._obey(state, request, world)
-                    records += new
-                    stored.update(record.key for record in new if record.key)
+                    new = await self._obey(draft, request, world)
                     first = earlier[key] = next((each for each in new if each.key == key), None)
                 answers.append(first and Receipt(self.fence.log_id, first.seq, first.turn_id))
             except (InputError, StateError, DamagedLogError) as error:
                 answers.append(error)
 
-        decision = decide(state, None, world._replace(workers=workers))
-        if records := records + [entry.encode() for entry in decision.entries]:
-            await self._commit(decision.state, records)
+        draft.add(decide(draft.state, None, world._replace(workers=workers)))
+        if draft.records:
+            await self._commit(draft)
         elif batch:
             await self._check_current()
         del self._asked[: len(batch)]
@@ -219,7 +236,7 @@ class LiveSession:
         if log is None or (log.id, log.epoch) != self.fence[:2]:
             raise FencedError
 
-    async def _stored_media(self, inputs: list[Report | Request]) -> set[str]:
+    async def _stored_media(self, inputs: list[Report | Activated | Request]) -> set[str]:
         keys = list({key for each in inputs for key in media_keys(each)})
         return {key for key, found in zip(keys, await self._find_all(keys), strict=True) if found}
 
@@ -228,10 +245,8 @@ class LiveSession:
             return [None] * len(keys)
         return await asyncio.gather(*(self._store.find(self.fence.log_id, key) for key in keys))
 
-    async def _obey(
-        self, state: SessionState, request: Request, world: World
-    ) -> tuple[SessionState, list[Record]]:
-        copied: list[Record] = []
+    async def _obey(self, draft: _Draft, request: Request, world: World) -> list[Record]:
+        state, copied = draft.state, []
         if isinstance(fork := request.command, Fork):
             if state.seq:
                 raise StateError("A session with the fork's id exists. Choose another id.")
@@ -239,19 +254,22 @@ class LiveSession:
                 copied.append(record)
                 state = evolve(state, ev.decode(record))
         decision = decide(state, request, world)
-        return decision.state, copied + [entry.encode() for entry in decision.entries]
+        draft.records += copied
+        return draft.add(decision)
 
-    async def _commit(self, state: SessionState, records: list[Record]) -> None:
+    async def _commit(self, draft: _Draft) -> None:
+        state, records, started = draft.state, draft.records, time.monotonic()
         due = state.seq - self._checkpointed >= CHECKPOINT_EVERY
         summary = Summary(state.status, state.title, state.user, wake_at(state))
         append = Append(
             self.fence, self.state.seq, records, summary, to_checkpoint(state) if due else None
         )
         try:
-            await self._store.append(append)
-        except StoreError:
-            # It may have been committed all the same. The store recognises a repeat.
-            await self._store.append(append)
+            shared = await self._append(append)
+        except (StoreError, FencedError) as error:
+            self._meter.refused(error)
+            raise
+        self._meter.committed(self._agent, draft.decided, time.monotonic() - started, shared or 1)
         self.state = state
         if due:
             self._checkpointed = state.seq
@@ -260,6 +278,13 @@ class LiveSession:
             self._recent.clear()  # watchers and workers then read the store
         self._committed.set()
         self._committed = asyncio.Event()
+
+    async def _append(self, append: Append) -> int | None:
+        try:
+            return await self._store.append(append)
+        except StoreError:
+            # It may have been committed all the same. The store recognises a repeat.
+            return await self._store.append(append)
 
 
 def _check_same(request: Request, first: Record) -> None:

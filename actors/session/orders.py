@@ -53,6 +53,7 @@ class Orders:
                 tuple(its_effects),
                 state.rules,
                 state.custom_kinds,
+                state.turn.trace if state.turn else None,
             )
             self._place(worker, order, recent)
 

@@ -59,7 +59,7 @@ def _start_next_turn(d: Decision) -> None:
 
 
 def _start_run(d: Decision) -> None:
-    d.emit_for(d.turn.id, d.world.new_id(), ev.RunStarted())
+    d.emit_for(d.turn.id, d.world.new_id(), ev.RunStarted(trace=d.turn.trace))
 
 
 def resume(d: Decision) -> None:
@@ -82,8 +82,11 @@ def _reason(d: Decision) -> None:
         current.max_tool_calls is not None and d.turn.tool_calls >= current.max_tool_calls
     )
     purpose: ev.Purpose = "SUMMARY" if spent else "REASONING"
-    id = d.world.new_id()
-    d.emit(ev.ModelDispatched(model_call_id=id, purpose=purpose, worker=current.worker))
+    id, models = d.world.new_id(), current.models
+    model = models[min(d.turn.backoff.fallback, len(models) - 1)] if models else None
+    d.emit(
+        ev.ModelDispatched(model_call_id=id, purpose=purpose, worker=current.worker, model=model)
+    )
 
 
 def _act(d: Decision) -> None:

@@ -1,7 +1,7 @@
 """The session as a pure state machine: `decide` gives events, `effects` what should be running.
 
 An input adds the events that record it; `advance` then adds whatever follows. Recovery has no
-path of its own: it is `decide` with no input, on the state that replay gave.
+path of its own: it is noted in the log, and `advance` goes on from the state that replay gave.
 """
 
 from perdure.actors import limits
@@ -24,11 +24,16 @@ _HOW_TO_SETTLE: dict[ev.RequestKind, str] = {
 }
 
 
-def decide(state: SessionState, input: cmd.Request | Report | None, world: World) -> Decision:
+def decide(
+    state: SessionState, input: cmd.Request | Report | cmd.Activated | None, world: World
+) -> Decision:
     """Raises `InputError` or `StateError` for a command that does not fit."""
     decision = Decision(state, world)
     if isinstance(input, Report):
         reports.hear(decision, input)
+    elif isinstance(input, cmd.Activated):
+        if state.status == "running":
+            decision.emit(ev.RunRecovered())
     elif input is not None:
         _obey(decision, input)
     react.advance(decision)
@@ -93,12 +98,14 @@ def deadline(state: SessionState, after: int) -> int | None:
     return min((time for time in times if time > after), default=None)
 
 
-def media_keys(input: cmd.Request | Report) -> list[str]:
+def media_keys(input: cmd.Request | Report | cmd.Activated) -> list[str]:
     """What must be looked up for `World.stored_media`."""
     if isinstance(input, Report):
         brought = getattr(input.news, "events", ())
+    elif isinstance(input, cmd.Request) and isinstance(input.command, cmd.Say):
+        brought = input.command.media
     else:
-        brought = input.command.media if isinstance(input.command, cmd.Say) else ()
+        return []
     return [ev.media_key(each.id) for each in brought if isinstance(each, ev.MediaStored)]
 
 
@@ -142,7 +149,9 @@ def _say(d: Decision, say: cmd.Say) -> None:
             metadata={} if say.kind == "submit" else {INPUT_KIND: say.kind},
             timestamp=d.world.now,
         )
-    received = ev.InputReceived(kind=say.kind, message=message, output_schema=say.output_schema)
+    received = ev.InputReceived(
+        kind=say.kind, message=message, output_schema=say.output_schema, trace=say.trace
+    )
     if say.kind == "steer":
         if d.state.status != "running" or d.turn.stopping:
             raise StateError("No turn is running, so there is none to steer. Submit the message.")

@@ -2,7 +2,8 @@
 
 import asyncio
 import contextlib
-from collections.abc import Callable
+import copy
+from collections.abc import Awaitable, Callable
 from typing import Any
 from weakref import WeakValueDictionary
 
@@ -12,11 +13,13 @@ from perdure.actors.fleet import Fleet
 from perdure.actors.session.host import SessionHost
 from perdure.actors.settings import Settings
 from perdure.actors.supervisor.placement import HOST_PREFIX, choose_host, wanted_hosts
+from perdure.actors.telemetry.metrics import Tally
 from perdure.eventstore.errors import PerdureError
 from perdure.eventstore.store import SessionKey
 
 PATIENCE_SECONDS = 10  # so that one silent actor does not hold up the others
 REDISCOVERY_SECONDS = 3
+SURVEY_SECONDS = 1.5
 BUSY_ACTOR_CPUS = 1  # one that is added because the others are full will use it
 
 
@@ -44,7 +47,16 @@ class _Stay:
 
 
 class Pool:
-    def __init__(self, fleet: Fleet, settings: Settings, rescan: Callable[[], None]) -> None:
+    """`count` takes a host's counts, and gives back its gauges."""
+
+    def __init__(
+        self,
+        fleet: Fleet,
+        settings: Settings,
+        rescan: Callable[[], None],
+        count: Callable[[Tally], Tally],
+    ) -> None:
+        self._count = count
         self._fleet = fleet
         self._settings = settings
         self._rescan = rescan
@@ -102,10 +114,24 @@ class Pool:
 
     async def drain(self) -> None:
         grace = self._settings.grace_seconds
-        await self._ask_all(lambda caller: caller.ask(SessionHost.drain, grace), grace)
+        await self._ask_all(
+            lambda caller: caller.ask(SessionHost.drain, grace), grace + PATIENCE_SECONDS
+        )
+
+    async def survey(self) -> Tally:
+        """Collect the latest counts. A silent actor's gauges are left out, and its counts late."""
+        gauges = Tally()
+
+        async def ask(caller: Caller[SessionHost]) -> None:
+            gauges.merge(self._count(await caller.ask(SessionHost.survey)))
+
+        await self._ask_all(ask, SURVEY_SECONDS)
+        return copy.deepcopy(gauges)
 
     async def _ask_all(
-        self, ask: Callable[[Caller[SessionHost]], asyncio.Future[Any]], seconds: float = 0
+        self,
+        ask: Callable[[Caller[SessionHost]], Awaitable[Any]],
+        seconds: float = PATIENCE_SECONDS,
     ) -> None:
         answers = {
             host: asyncio.gather(ask(host.caller), return_exceptions=True)
@@ -114,7 +140,7 @@ class Pool:
         }
         # One that has not started may be waiting for a node.
         if awaited := [answer for host, answer in answers.items() if host.ready]:
-            await asyncio.wait(awaited, timeout=seconds + PATIENCE_SECONDS)
+            await asyncio.wait(awaited, timeout=seconds)
 
     async def _wait_for_hosts(self) -> None:
         with contextlib.suppress(TimeoutError):
@@ -145,7 +171,8 @@ class Pool:
                         self._lodge(key, host)
                 host.enrolled.set()
                 self._rescan()
-                await caller.wait_broken()
+                while True:
+                    self._count(await caller.ask(SessionHost.counts))
             except (BrokenChannelError, PerdureError):
                 pass
             finally:

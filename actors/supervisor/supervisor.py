@@ -16,9 +16,12 @@ from perdure.actors.agent.parcel import dies_loading
 from perdure.actors.agent.worker import AgentWorker
 from perdure.actors.channel import RECONNECT_SECONDS, BrokenChannelError, Caller
 from perdure.actors.errors import MovedError
-from perdure.actors.fleet import ROSTER, Fleet
+from perdure.actors.fleet import ROSTER, WISHES, Fleet
 from perdure.actors.settings import ONE_OFF, STOP_NOTE, Charter, Roster
 from perdure.actors.supervisor.pool import Pool
+from perdure.actors.telemetry.metrics import Tally
+from perdure.actors.telemetry.monitor import Monitor, Wishes
+from perdure.actors.telemetry.relay import Shipment
 from perdure.eventstore.errors import FencedError, PerdureError, StoreError
 from perdure.eventstore.events import now_ms
 from perdure.eventstore.store import EventStore, Fence, SessionKey
@@ -40,7 +43,10 @@ class Supervisor:
         self._roster: Roster = self._fleet.recall(ROSTER) or {}
         self._scan_now = asyncio.Event()
         self._tasks: set[asyncio.Task[None]] = set()
-        self._pool = Pool(self._fleet, charter.settings, self._scan_now.set)
+        self._monitor = Monitor(store, lambda: list(self._roster), lambda: self._pool.survey())
+        self._pool: Pool = Pool(fleet, charter.settings, self._scan_now.set, self._monitor.count)
+        if wishes := fleet.recall(WISHES):
+            self._background(self._monitor.configure(wishes))
         for agent, deployments in self._roster.items():
             for actor in itertools.chain(*deployments[:-1]):
                 self._background(self._retire(agent, actor))
@@ -85,6 +91,7 @@ class Supervisor:
         """Delete a log, even a damaged one. The id keeps a repeat off its successor."""
         log = await self._store.describe(key)
         if log is not None and log.id == log_id:
+            await self._monitor.rescue(log)
             try:
                 await self._store.delete(Fence(log_id, log.epoch, self._charter.generation))
             except FencedError:
@@ -97,7 +104,22 @@ class Supervisor:
     async def drain(self) -> None:
         await self._pool.drain()
         deployments = itertools.chain(*self._roster.values())
-        await asyncio.gather(*map(self._close, itertools.chain(*deployments)))
+        await asyncio.gather(self.flush(), *map(self._close, itertools.chain(*deployments)))
+
+    async def observe(self, wishes: Wishes) -> None:
+        """Export telemetry from now on."""
+        self._fleet.remember(WISHES, wishes)
+        await self._monitor.configure(wishes)
+
+    async def metrics(self) -> Tally:
+        return await self._monitor.reading()
+
+    async def spans(self, received: str) -> Shipment:
+        """For a driver's own provider, which takes the place of the exporters while it asks."""
+        return await self._monitor.relay.next(received)
+
+    async def flush(self) -> None:
+        await self._monitor.flush()
 
     async def _close(self, actor: str) -> None:
         caller: Caller[AgentWorker] = Caller(self._fleet.endpoint(actor))

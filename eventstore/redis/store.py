@@ -95,7 +95,7 @@ class RedisStore(EventStore):
             raise taken_over()
         return values.log_of(reply)
 
-    async def append(self, append: Append) -> None:
+    async def append(self, append: Append) -> int:
         fence, expected, records, summary, checkpoint = append
         check_numbering(records, expected)
         growth = values.growth(records, records[-1].at, summary, checkpoint)
@@ -103,6 +103,7 @@ class RedisStore(EventStore):
         _check_fence(fence, reply := await self._appends.submit(item))
         if reply != "done":
             raise ConflictError(f"Log {fence.log_id} ends at event {reply}, not {expected}.")
+        return self._appends.latest_size
 
     async def delete(self, fence: Fence) -> None:
         _check_fence(fence, await self._server.write("delete", values.fence_fields(fence)))

@@ -37,7 +37,7 @@ async def sessions(
     location: str, agent: str | None, limit: int, after: str | None, as_json: bool
 ) -> None:
     start = None if after is None else _parsed_position(after)
-    async with _opened(location) as store:
+    async with opened(location) as store:
         await _check_agent(store, agent)
         page = await reading.list_sessions(store, agent, start, limit)
         more = page and await reading.list_sessions(store, agent, page[-1], 1)
@@ -61,7 +61,7 @@ async def sessions(
 async def show(
     location: str, agent: str | None, id: str, limit: int, before: int | None, as_json: bool
 ) -> None:
-    async with _opened(location) as store:
+    async with opened(location) as store:
         log = await find_log(store, agent, id)
         snapshot = await reading.snapshot(store, log.key, limit, before)
         errors = {
@@ -82,7 +82,7 @@ async def show(
 async def events(
     location: str, agent: str | None, id: str, limit: int, after: str, as_json: bool
 ) -> None:
-    async with _opened(location) as store:
+    async with opened(location) as store:
         log = await find_log(store, agent, id)
         start = reading.position(log.key, log, after)
         end = min(start + limit, log.head)
@@ -111,7 +111,7 @@ async def events(
 
 
 @contextlib.asynccontextmanager
-async def _opened(location: str) -> AsyncIterator[EventStore]:
+async def opened(location: str) -> AsyncIterator[EventStore]:
     store = await open_store(location, create=False)
     try:
         yield store

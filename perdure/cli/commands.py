@@ -217,6 +217,28 @@ def events(
 
 
 @cli.command()
+def trace(
+    session: SessionId,
+    store: Store = DEFAULT_STORE,
+    agent: Owner = None,
+    endpoint: Annotated[
+        str | None,
+        typer.Option(
+            "--endpoint", metavar="URL", help="An OTLP receiver. By default OTEL_* names it."
+        ),
+    ] = None,
+    turn: Annotated[
+        str | None, typer.Option("--turn", metavar="ID", help="Send only this turn.")
+    ] = None,
+) -> None:
+    """Send a session's traces, rebuilt from its log, to an OpenTelemetry back end."""
+    from perdure.cli.tracing import send_traces
+
+    with until_the_pipe_closes():
+        asyncio.run(send_traces(store, agent, session, endpoint, turn))
+
+
+@cli.command()
 def verify(store: Store = DEFAULT_STORE, as_json: Json = False) -> None:
     """Check every session of a store, and name what is damaged.
 

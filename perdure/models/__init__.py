@@ -1,10 +1,9 @@
 """The models that have names."""
 
 from perdure.actors.agent.agent import Agent
-from perdure.actors.agent.definition import Definition
+from perdure.actors.agent.definition import Definition, name_of
 from perdure.actors.agent.model import Model
 from perdure.actors.errors import ConfigurationError
-from perdure.models.adapter import Adapter
 from perdure.models.anthropic import AnthropicModel
 from perdure.models.compatible import DashScopeModel, GeminiModel, OllamaModel
 from perdure.models.demo import DemoModel
@@ -31,14 +30,7 @@ def resolve(agent: Agent) -> Definition:
 
 def model_name(agent: Agent) -> str:
     """For display. A model of the user's own goes by its class."""
-    match agent.model:
-        case str():
-            return agent.model
-        case DemoModel():
-            return "demo"
-        case Adapter():
-            return agent.model.full_name
-    return type(agent.model).__name__
+    return agent.model if isinstance(agent.model, str) else name_of(agent.model)
 
 
 def _named(name: str) -> Model:

@@ -83,7 +83,8 @@ class AnthropicModel(HttpAdapter["AsyncAnthropic"]):
             async for event in events:
                 for piece in reply.read(event):
                     yield piece
-        reply.finish()
+        for piece in reply.finish():
+            yield piece
 
     def _body(self, request: ModelRequest) -> dict[str, Any]:
         options, version = request.options, _version(self.name)

@@ -1,7 +1,7 @@
 """Reading a stream of Anthropic's Messages API."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -50,9 +50,9 @@ class Reply:
                 if self._usage:
                     yield _usage(self._usage)
 
-    def finish(self) -> None:
+    def finish(self) -> Sequence[ModelChunk]:
         has_calls = any(block.type == "tool_use" for block in self._blocks)
-        check_finish(self._stop_reason, has_text=self._has_text, has_calls=has_calls)
+        return check_finish(self._stop_reason, has_text=self._has_text, has_calls=has_calls)
 
     def _start(self, index: int | None, start: dict[str, Any]) -> Iterator[ModelChunk]:
         block = self._open[index] = _Block(len(self._blocks), start["type"])

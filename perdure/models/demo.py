@@ -31,6 +31,8 @@ class DemoModel:
         speed: How many times faster than its usual, watchable pace it runs.
     """
 
+    full_name = "demo"
+
     def __init__(self, speed: float = 1.0) -> None:
         self._speed = speed
         self.tools = (

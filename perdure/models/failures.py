@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 from email.utils import mktime_tz, parsedate_tz
 
-from perdure.actors.agent.model import ModelError, is_transient_status
+from perdure.actors.agent.model import AtLimit, ModelError, is_transient_status
 from perdure.actors.text import describe_error
 
 # Servers have many words for giving up ("abort", "network_error"), so list those for finishing.
@@ -61,13 +61,13 @@ def from_stream(report: object) -> ModelError:
     return ModelError(text, transient=not rejected)
 
 
-def check_finish(reason: str, *, has_text: bool, has_calls: bool) -> None:
-    """Raises unless a reply that ended for this reason is whole."""
+def check_finish(reason: str, *, has_text: bool, has_calls: bool) -> list[AtLimit]:
+    """Raises unless a reply that ended for this reason is of use. Returns its last chunks."""
     if not reason:
         raise ModelError("The stream ended before the reply was complete.", transient=True)
     # Text that reached the length limit is still of use. Half a call is not.
     if reason in FINISHED or (reason in _AT_LIMIT and has_text and not has_calls):
-        return
+        return [] if reason in FINISHED else [AtLimit()]
     text = f"The reply was cut off (finish reason {reason!r})."
     if reason in _AT_LIMIT:
         raise ModelError(f"{text} Raise max_tokens, or shorten the context.", transient=False)

@@ -38,7 +38,9 @@ class Reply:
         yield from _usage(chunk.get("usage"))
 
     def finish(self) -> Iterator[ModelChunk]:
-        check_finish(self._finish_reason, has_text=self._has_text, has_calls=bool(self._calls))
+        yield from check_finish(
+            self._finish_reason, has_text=self._has_text, has_calls=bool(self._calls)
+        )
         if self._details:
             yield ThinkingChunk(provider_data={"reasoning_details": self._details})
 

@@ -65,12 +65,12 @@ class Bridge:
                 cache_write_tokens=usage.cache_write_tokens,
                 reasoning_tokens=usage.output_reasoning_tokens,
             )
-        failures.check_finish(
+        ending = failures.check_finish(
             self._finish_reason(response),
             has_text=bool(response.text),
             has_calls=bool(response.tool_calls),
         )
-        for piece in reply.finish():
+        for piece in (*reply.finish(), *ending):
             yield piece
 
     def _settings(self, request: ModelRequest) -> ModelSettings:

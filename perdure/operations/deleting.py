@@ -3,6 +3,7 @@
 from collections.abc import Callable
 
 from perdure.actors.errors import StateError
+from perdure.actors.telemetry import traces
 from perdure.eventstore.errors import FencedError
 from perdure.eventstore.store import EventStore, Fence, LogInfo, SessionKey
 from perdure.operations.logs import every_log, existing, is_open
@@ -94,4 +95,6 @@ async def _erase(
             await store.delete(Fence(log.id, log.epoch, generation))
     except FencedError:
         return False
+    if wanted:
+        await traces.forget(store, log.id)
     return wanted

@@ -16,6 +16,7 @@ from perdure.server.assets import Assets
 from perdure.server.feeds import Feeds
 from perdure.server.guard import Guard, UserOf
 from perdure.server.intake import Intake
+from perdure.server.metrics import router as metrics_router
 from perdure.server.problems import answer_problems
 from perdure.server.schemas import Health, Problem
 from perdure.server.targets import SESSIONS, EncodedIds, Service
@@ -37,6 +38,7 @@ def create_app(
     token: str | None = None,
     hosts: Collection[str] = (),
     origins: Collection[str] = (),
+    metrics: bool | None = None,
 ) -> FastAPI:
     """The API and the page for a runtime's agents, to run or to mount in an app of your own.
 
@@ -47,6 +49,8 @@ def create_app(
         token: Require `Authorization: Bearer TOKEN`.
         hosts: Names to answer to besides loopback. With `user` or `token`, any name will do.
         origins: Other sites whose pages may use the API, such as `https://app.example.com`.
+        metrics: Whether to serve `/metrics`. By default unless `user` is given, since every user
+            could read it.
     """
     _check_arguments(runtime, user, token)
     hosts = _checked_list(hosts, r"[a-z0-9_.-]+", "hosts", "chat.example.com")
@@ -72,6 +76,8 @@ def create_app(
     described = [Depends(HTTPBearer(auto_error=False))] if token else []
     for router in (reads.router, commands.router):
         app.include_router(router, prefix=SESSIONS, dependencies=described)
+    if user is None if metrics is None else metrics:
+        app.include_router(metrics_router, dependencies=described)
     app.include_router(markdown.router, prefix="/api", include_in_schema=False)
 
     @app.head("/healthz", include_in_schema=False)

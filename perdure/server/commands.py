@@ -1,8 +1,9 @@
 """The routes that change a session. Each answers once its command is durable."""
 
-from fastapi import APIRouter
+from fastapi import APIRouter, Request
 
 from perdure.actors.errors import InputError
+from perdure.actors.telemetry.context import continuing
 from perdure.actors.text import as_text
 from perdure.approvals import Approve, Deny
 from perdure.eventstore.events import new_id
@@ -14,9 +15,10 @@ router = APIRouter(prefix="/{session_id}")
 
 
 @router.post("/turns")
-async def submit(target: ForSession, body: schemas.Submission) -> schemas.Task:
+async def submit(target: ForSession, body: schemas.Submission, request: Request) -> schemas.Task:
     """Queue a turn. The first command creates the session."""
-    turn = await target.session.submit(body.message, request_id=body.request_id)
+    with continuing(request.headers):
+        turn = await target.session.submit(body.message, request_id=body.request_id)
     return await target.views.task(turn.id)
 
 

@@ -16,6 +16,7 @@ USAGE, USAGE_JSON = Usage(input_tokens=7, output_tokens=3), {"inputTokens": 7, "
 ARGUMENTS = {"city_name": "Oslo", "day": None}
 CALL = ToolUse(id="c1", name="look", input=ARGUMENTS)
 CALL_JSON = {"type": "tool_use", "id": "c1", "name": "look", "input": ARGUMENTS}
+TRACE = {"parent": f"00-{'a' * 32}-{'b' * 16}-01", "state": "acme=1"}
 SAID = Message(id="m1", role="user", content=(TEXT,), timestamp=5)
 SAID_JSON = {"content": [TEXT_JSON], "id": "m1", "role": "user", "timestamp": 5}
 STEERED = SAID.model_copy(update={"metadata": {"chat_input_kind": "steer"}})
@@ -67,6 +68,18 @@ STORED = [
     ),
     ("turn/cancelled", ev.TurnCancelled(reason="CANCELLED"), {"reason": "CANCELLED"}),
     ("run/start", ev.RunStarted(), {}),
+    ("run/start", ev.RunStarted(trace=ev.Trace(**TRACE)), {"trace": TRACE}),
+    (
+        "input/received",
+        ev.InputReceived(kind="submit", trace=ev.Trace(**TRACE)),
+        {"kind": "submit", "trace": TRACE},
+    ),
+    ("run/recovered", ev.RunRecovered(), {}),
+    (
+        "model/dispatch",
+        ev.ModelDispatched(model_call_id="m2", purpose="SUMMARY", worker="w1", model="acme:large"),
+        {"modelCallId": "m2", "purpose": "SUMMARY", "worker": "w1", "model": "acme:large"},
+    ),
     ("run/stop_requested", ev.StopRequested(intent="cancel"), {"intent": "cancel"}),
     ("run/end", ev.RunEnded(status="completed"), {"status": "completed"}),
     (

@@ -13,20 +13,21 @@ from tests.rules.chaos import random_history
 
 # If the state's shape changes, add its new shape under a new version. Never edit an entry.
 SHAPES = {
-    3: {
+    4: {
         "SessionState": "seq user title turn queue inputs usage finished_at messages "
         "working_messages added_by_hooks rules custom_kinds",
         "Turn": "id run_id status stopping model calls steps tool_calls repairs losses "
-        "backoff output_schema answered reply_seq text usage reason error",
-        "ModelCall": "id purpose dispatch",
+        "backoff output_schema answered reply_seq text usage reason error trace run_at",
+        "ModelCall": "id purpose dispatch name at streaming",
         "Dispatch": "seq worker chunks",
         "Call": "use idempotent dispatch request cutoffs dispatched asked_at approved "
-        "edited sequential backoff answers",
+        "edited sequential backoff answers at",
         "ToolUse": "type id name input content provider_data",
         "Pending": "request_id kind call reason expires_at answer_schema",
         "Backoff": "failures until fallback",
         "Usage": "input_tokens output_tokens cache_read_tokens cache_write_tokens reasoning_tokens",
-        "Queued": "turn_id message output_schema",
+        "Queued": "turn_id message output_schema trace",
+        "Trace": "parent state",
         "Message": "content id role name metadata timestamp usage",
         "Text": "type text",
         "Thinking": "type thinking provider_data",

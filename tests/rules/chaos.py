@@ -21,6 +21,7 @@ from perdure.actors.effects import (
     Workers,
 )
 from perdure.actors.errors import InputError, StateError
+from perdure.actors.session.commands import Activated
 from perdure.projections import events as ev
 from perdure.projections.messages import Message, Thinking, Usage
 from perdure.projections.permissions import Rule
@@ -47,6 +48,7 @@ class Chaos:
         self._streams = {}
         weights = {self.work: 24, self._say: 5, self._settle: 4, self._stop: 3}
         weights |= {self._fault: 2, self._change_workers: 3, self._repeat: 2, self._wait: 3}
+        weights[self._reactivate] = 1
         # Each seed has its own mix, so that some are calm and some are nothing but trouble.
         self._actions = list(weights)
         self._weights = [weight * self.random.uniform(0.3, 1) for weight in weights.values()]
@@ -98,6 +100,9 @@ class Chaos:
 
     def _maybe(self, value):
         return self.random.choice([None, value])
+
+    def _reactivate(self):
+        self.story.step(Activated())
 
     def _wait(self):
         self.story.wait(self.random.choice([1, 3]))

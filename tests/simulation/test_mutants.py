@@ -17,9 +17,9 @@ SEEDS = range(300)  # the search ends at the first that catches it
 def before_the_commit(patch, do):
     commit = LiveSession._commit
 
-    async def hasty(session, state, records):
-        do(session, state, records)
-        await commit(session, state, records)
+    async def hasty(session, draft):
+        do(session, draft.state, draft.records)
+        await commit(session, draft)
 
     patch(LiveSession, "_commit", hasty)
 

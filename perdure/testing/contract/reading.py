@@ -167,6 +167,15 @@ class Reading(Fixtures):
 
         assert await store.sessions(limit=1) == [await store.describe(writer.key)]
 
+    async def test_a_census_counts_the_sessions_that_have_a_status(self, store: EventStore) -> None:
+        for id, status in enumerate(["running", "suspended", "suspended", "completed"]):
+            await written(store, str(id), summary=Summary(status))
+        logs = await store.sessions()
+
+        census = await store.census(["suspended", "interrupted"])
+
+        assert census == [(logs[1].key.agent, "suspended", 2, min(e.updated_at for e in logs[1:3]))]
+
     async def test_a_session_is_due_from_its_wake_time_until_an_append_clears_it(
         self, store: EventStore
     ) -> None:

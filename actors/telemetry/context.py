@@ -1,0 +1,139 @@
+"""The trace context on its way from a caller into the log, and from there to models and tools."""
+
+import contextlib
+import logging
+import sys
+from collections.abc import Iterator, Mapping
+from contextvars import ContextVar
+from typing import Any, NamedTuple
+
+from perdure.actors.telemetry import environment
+from perdure.projections.events import Trace
+from perdure.projections.spans import span_id_of, trace_id_of
+
+_IDS = ("session_id", "turn_id", "trace_id", "span_id")
+
+
+class Scene(NamedTuple):
+    """What the running code works on."""
+
+    session_id: str
+    log_id: str
+    turn_id: str
+    caller: Trace | None
+    origin: int | str | None  # of its span
+
+    @property
+    def trace_id(self) -> int:
+        return trace_id_of(self.log_id, self.turn_id, self.caller)
+
+    @property
+    def span_id(self) -> int:
+        return span_id_of(self.log_id, self.origin)
+
+
+SCENE: ContextVar[Scene | None] = ContextVar("scene", default=None)
+
+
+def _in_use() -> bool:
+    """A process that has not imported the API has no span, and need not pay for the import."""
+    return "opentelemetry.trace" in sys.modules
+
+
+def current_trace() -> Trace | None:
+    if not _in_use():
+        return None
+    from opentelemetry.trace import get_current_span
+
+    if not (span := get_current_span().get_span_context()).is_valid:
+        return None
+    parent = f"00-{span.trace_id:032x}-{span.span_id:016x}-{span.trace_flags:02x}"
+    return Trace(parent=parent, state=span.trace_state.to_header() or None)
+
+
+@contextlib.contextmanager
+def continuing(headers: Mapping[str, str]) -> Iterator[None]:
+    """Under a request's trace context, unless a span of the server's own has taken that up."""
+    from opentelemetry import propagate
+
+    with contextlib.nullcontext() if current_trace() else _attached(propagate.extract(headers)):
+        yield
+
+
+@contextlib.contextmanager
+def acting_in(scene: Scene) -> Iterator[None]:
+    """Spans and log lines made meanwhile belong to the span that the log will give for it."""
+    token = SCENE.set(scene)
+    try:
+        with _attached(_context_of(scene)) if _in_use() else contextlib.nullcontext():
+            yield
+    finally:
+        SCENE.reset(token)
+
+
+@contextlib.contextmanager
+def _attached(new: Any) -> Iterator[None]:
+    from opentelemetry import context
+
+    token = context.attach(new)
+    try:
+        yield
+    finally:
+        context.detach(token)
+
+
+def _context_of(scene: Scene) -> Any:
+    from opentelemetry import trace
+
+    provider = environment.own_provider()
+    span = span_context(scene.trace_id, scene.span_id, scene.caller, provider and provider.sampler)
+    return trace.set_span_in_context(trace.NonRecordingSpan(span))
+
+
+def span_context(trace_id: int, span_id: int, caller: Trace | None, sampler: Any) -> Any:
+    """The standard samplers go by the trace's id and its caller, so all processes agree."""
+    from opentelemetry import trace
+    from opentelemetry.context import Context
+
+    state, sampled, parent = None, True, Context()
+    if caller:
+        state, sampled = trace.TraceState.from_header([caller.state or ""]), caller.sampled
+        theirs = trace.SpanContext(trace_id, caller.span_id, True, trace.TraceFlags(sampled), state)
+        parent = trace.set_span_in_context(trace.NonRecordingSpan(theirs), parent)
+    if sampler:
+        sampled = sampler.should_sample(parent, trace_id, "invoke_agent").decision.is_sampled()
+    return trace.SpanContext(trace_id, span_id, False, trace.TraceFlags(sampled), state)
+
+
+def add_log_ids(record: logging.LogRecord) -> bool:
+    """A `logging` filter that gives each record `session_id`, `turn_id`, `trace_id`, `span_id`.
+
+    They are empty outside a turn.
+    """
+    values = ("", "", "", "")
+    if scene := SCENE.get():
+        values = (
+            scene.session_id,
+            scene.turn_id,
+            f"{scene.trace_id:032x}",
+            f"{scene.span_id:016x}",
+        )
+    for name, value in zip(_IDS, values, strict=True):
+        vars(record).setdefault(name, value)
+    return True
+
+
+class _WithIds(logging.Formatter):
+    def formatMessage(self, record: logging.LogRecord) -> str:
+        add_log_ids(record)
+        ids = " ".join(f"{name}={value!r}" for name in _IDS if (value := getattr(record, name)))
+        return f"{record.message} [{ids}]" if ids else record.message
+
+
+def show_log_ids() -> None:
+    """For an actor. It adds no handler, which would keep a user's `basicConfig` from working."""
+    if logging.lastResort:
+        logging.lastResort.setFormatter(_WithIds())
+
+
+logging.getLogger("perdure").addFilter(add_log_ids)

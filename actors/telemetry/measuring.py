@@ -1,0 +1,100 @@
+"""What a session host counts: only committed events, and each once, since replay counts nothing."""
+
+import asyncio
+from collections.abc import Iterable
+
+from perdure.actors.telemetry import metrics
+from perdure.actors.telemetry.metrics import Tally
+from perdure.eventstore.errors import FencedError, StoreError, StoreOwnedError
+from perdure.eventstore.events import Entry
+from perdure.projections import events as ev
+from perdure.projections.conventions import OTHER_ERROR, error_type, provider_and_model
+from perdure.projections.state import ModelCall, Turn
+
+GATHER_SECONDS = 0.25  # an actor that is killed takes this much of its counts along
+
+
+class Meter:
+    def __init__(self) -> None:
+        self._tally = Tally()
+        self._counted = asyncio.Event()
+
+    def take(self) -> Tally:
+        """All since the last time."""
+        self._counted.clear()
+        taken, self._tally = self._tally, Tally()
+        return taken
+
+    async def next(self) -> Tally:
+        await self._counted.wait()
+        await asyncio.sleep(GATHER_SECONDS)
+        return self.take()
+
+    def committed(
+        self, agent: str, events: Iterable[tuple[Turn | None, Entry]], seconds: float, shared: int
+    ) -> None:
+        """Takes each event with the latest turn as it was before."""
+        tally = self._tally
+        tally.record((metrics.COMMIT_DURATION,), seconds)
+        tally.record((metrics.BATCH_SIZE,), shared)
+        for turn, entry in events:
+            if turn:
+                _count(tally, agent, turn, entry)
+        self._counted.set()
+
+    def refused(self, error: StoreError | FencedError) -> None:
+        fenced = isinstance(error, FencedError | StoreOwnedError)
+        self._tally.add((metrics.FENCED_WRITES if fenced else metrics.COMMIT_FAILURES,))
+        self._counted.set()
+
+
+def _count(tally: Tally, agent: str, turn: Turn, entry: Entry) -> None:
+    match entry.payload:
+        case ev.ModelChunk():
+            if (model := turn.model) and not model.streaming:
+                tally.record((metrics.FIRST_CHUNK, *_chat(agent, model)), _since(model.at, entry))
+        case ev.AssistantMessage(message=message) if turn.model:
+            _count_call(tally, agent, turn.model, entry, "")
+            if usage := message.usage:
+                series = (metrics.TOKENS, *_chat(agent, turn.model))
+                tally.record((*series, "input"), usage.input_tokens)
+                tally.record((*series, "output"), usage.output_tokens)
+        case ev.ToolFinished(tool_call_id=id, message=message):
+            call = next(each for each in turn.calls if each.use.id == id)
+            # A model can make up any name, and each would be a series.
+            name = call.use.name if call.dispatched else ""
+            tally.add((metrics.TOOL_CALLS, agent, name, message.tool_results[0].state))
+            if call.dispatch:
+                tally.record((metrics.TOOL_DURATION, agent, name), _since(call.at, entry))
+        case ev.RunEnded():
+            tally.record((metrics.TURN_DURATION, agent), _since(turn.run_at, entry))
+        case ev.TurnStopped(status=status, reason=reason):
+            if reason != "FORKED" and (turn.id, turn.status) != (entry.turn_id, status):
+                tally.add((metrics.TURNS, agent, status))
+        case ev.ModelEnded(status="failed") if turn.model:
+            _count_call(tally, agent, turn.model, entry, OTHER_ERROR)
+        case ev.ModelRetried(retry_at=None):
+            tally.add((metrics.RECOVERIES, agent, "agent_lost"))
+        case ev.ModelRetried(reason=reason) if turn.model:
+            _count_call(tally, agent, turn.model, entry, error_type(reason))
+            tally.add((metrics.RETRIES, agent, "model"))
+        case ev.ToolRetried():
+            tally.add((metrics.RETRIES, agent, "tool"))
+        case ev.ToolCutOff(cause="lost") if sum(bool(each.dispatch) for each in turn.calls) == 1:
+            tally.add((metrics.RECOVERIES, agent, "agent_lost"))
+        case ev.RunRecovered():
+            tally.add((metrics.RECOVERIES, agent, "session_lost"))
+        case ev.InteractionRequested(kind="unknown_outcome"):
+            tally.add((metrics.UNKNOWN_OUTCOMES, agent))
+
+
+def _count_call(tally: Tally, agent: str, model: ModelCall, entry: Entry, error: str) -> None:
+    tally.record((metrics.MODEL_DURATION, *_chat(agent, model), error), _since(model.at, entry))
+
+
+def _chat(agent: str, model: ModelCall) -> tuple[str, ...]:
+    return "chat", agent, *provider_and_model(model.name or "unknown")
+
+
+def _since(start: int, entry: Entry) -> float:
+    return max(entry.at - start, 0) / 1000

@@ -1,0 +1,238 @@
+"""What a back end is sent, by a runtime without Ray."""
+
+import json
+from collections import Counter
+
+import pytest
+from opentelemetry import trace
+from opentelemetry.sdk.trace import TracerProvider
+from typer.testing import CliRunner
+
+from perdure import ConfigurationError, Deny, TurnFailedError, TurnTimeoutError, UnavailableError
+from perdure.actors.telemetry import traces
+from perdure.cli import cli
+from perdure.eventstore.opening import open_store
+from perdure.operations import AsyncOperations
+from perdure.testing import LocalRuntime, every_crash
+from tests.runtime.puppet import call, gate
+from tests.support import wait_until
+from tests.telemetry.app import SHOP
+from tests.telemetry.receiver import outline
+
+AGENT, CHAT = "invoke_agent shop", "chat large"
+
+
+def converse(*messages, id="ann", **options):
+    with LocalRuntime([SHOP], **options) as runtime:
+        return [runtime.session(SHOP, id).call(each) for each in messages]
+
+
+def test_a_turn_is_one_trace_in_the_words_of_the_conventions(receiver, stage):
+    first, _ = converse(stage.script(["Let me see", call("lookup")]), "Hello")
+
+    one, two = receiver.named(AGENT)
+    assert outline([span for span in receiver.spans if span.trace == one.trace]) == [
+        AGENT,
+        f"  {CHAT}",
+        "  execute_tool lookup",
+        f"  {CHAT}",
+    ]
+    assert (one.attributes["perdure.turn.id"], one.service) == (first.turn_id, "perdure")
+    assert two.attributes["gen_ai.usage.input_tokens"] == 5
+    asking, _, hello = (span.attributes for span in receiver.named(CHAT))
+    assert asking["gen_ai.response.finish_reasons"] == ["tool_calls"]
+    assert hello.pop("gen_ai.response.time_to_first_chunk") >= 0
+    assert hello == {
+        "gen_ai.operation.name": "chat",
+        "gen_ai.provider.name": "acme",
+        "gen_ai.request.model": "large",
+        "gen_ai.agent.name": "shop",
+        "gen_ai.conversation.id": "ann",
+        "gen_ai.response.finish_reasons": ["stop"],
+        "gen_ai.usage.input_tokens": 5,
+        "gen_ai.usage.output_tokens": 1,
+    }
+    assert all(one.start <= span.start <= span.end <= one.end for span in receiver.spans[:4])
+
+
+def test_a_turn_continues_the_span_that_submitted_it_even_from_the_queue(receiver, stage):
+    tracer = TracerProvider().get_tracer(__name__)
+    with LocalRuntime([SHOP]) as runtime:
+        chat = runtime.session(SHOP, "ann")
+        chat.submit(stage.script([gate("go")]))
+        with tracer.start_as_current_span("checkout") as span:
+            queued = chat.submit("Hello", request_id="1")
+        assert chat.submit("Hello", request_id="1").id == queued.id  # under no span, or another
+        stage.open("go")
+        queued.wait()
+
+    caller = span.get_span_context()
+    ours = [each for each in receiver.spans if each.trace == f"{caller.trace_id:032x}"]
+    assert outline(ours, f"{caller.span_id:016x}") == [AGENT, f"  {CHAT}"]
+
+
+def test_the_sampler_and_the_callers_decision_are_obeyed(receiver, monkeypatch):
+    monkeypatch.setenv("OTEL_TRACES_SAMPLER", "parentbased_traceidratio")
+    monkeypatch.setenv("OTEL_TRACES_SAMPLER_ARG", "0.5")
+    with trace.use_span(trace.NonRecordingSpan(trace.SpanContext(1, 1, True))):
+        converse("Hello")
+    assert receiver.spans == []
+
+    converse(*["Hello"] * 40)
+
+    sizes = Counter(span.trace for span in receiver.spans)
+    assert set(sizes.values()) == {2}
+    assert len(sizes) < 40
+
+
+def test_a_wait_for_a_person_is_a_span_and_survives_restarts(receiver, stage, store):
+    [asked] = converse(stage.script([call("gated_lookup")]), store=store)
+    assert outline(receiver.spans) == [AGENT, f"  {CHAT}"]
+
+    with LocalRuntime([SHOP], store=store) as runtime:
+        runtime.session(SHOP, "ann").respond(asked.pending[0].request_id, Deny()).wait()
+
+    assert outline(receiver.spans)[2:] == [
+        "  recover shop (suspended)",
+        f"    {AGENT}",
+        f"      {CHAT}",
+    ]
+    assert receiver.named("recover shop")[0].attributes["perdure.recovery.decision"] == "denied"
+
+
+def test_a_crash_at_any_commit_leaves_one_whole_trace(receiver, stage):
+    recovered = 0
+    for crash in every_crash():
+        receiver.spans.clear()
+        converse(stage.script([call("lookup")]), crash=crash)
+
+        lines = outline(receiver.spans)
+        assert lines.count(AGENT) == 1
+        recovered += any("recover shop" in line for line in lines)
+    assert recovered >= 4
+
+
+@pytest.mark.parametrize("capture", ["", "false", "true", "SPAN_ONLY"])
+def test_content_and_the_text_of_errors_need_an_opt_in(receiver, stage, monkeypatch, capture):
+    monkeypatch.setenv("OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT", capture)
+    script = stage.script(["x" * 50_000, call("flaky"), call("lookup", answer="swordfish")])
+    with pytest.raises(TurnFailedError):
+        converse(script, "decline")
+
+    failed = [(s.name, s.attributes["error.type"]) for s in receiver.spans if s.error]
+    assert failed == [("execute_tool flaky", "ConnectionError"), (AGENT, "400"), (CHAT, "400")]
+    sent = b"".join(receiver.bodies)
+    words = [word in sent for word in (b"swordfish", b"hunter2", b"decline", b"Done")]
+    assert words == [capture in ("true", "SPAN_ONLY")] * 4
+    if all(words):
+        asked = json.loads(receiver.named(CHAT)[-1].attributes["gen_ai.input.messages"])
+        assert asked == [{"role": "user", "parts": [{"type": "text", "content": "decline"}]}]
+        assert b"x" * 8001 not in sent
+
+
+def test_a_session_that_is_deleted_at_once_is_traced(receiver, stage, store):
+    with LocalRuntime([SHOP], store=store) as runtime:
+        runtime.call(SHOP, "Hello")
+        with pytest.raises(TurnTimeoutError):
+            runtime.call(SHOP, stage.script([gate("never")]), timeout=0.05)
+
+    assert [s.attributes["perdure.turn.reason"] for s in receiver.named(AGENT)] == [
+        "MODEL_STOP",
+        "DELETED",
+    ]
+
+
+async def test_a_deleted_session_leaves_no_note(receiver, store):
+    converse("Hello", store=store, id="a"), converse("Hello", store=store, id="b")
+    with LocalRuntime([SHOP], store=store) as runtime:
+        runtime.session(SHOP, "a").delete()
+    await AsyncOperations(store).delete("shop", "b")
+
+    opened = await open_store(store)
+    assert await opened.note_names("trace/log/") == []
+    await opened.close()
+    assert len(receiver.named(AGENT)) == 2
+
+
+def test_neither_a_forks_copy_nor_an_untraced_past_is_sent(receiver, store, monkeypatch):
+    converse("traced", store=store)
+    with monkeypatch.context() as off:
+        off.setenv("OTEL_SDK_DISABLED", "true")
+        converse("untraced", store=store)
+    with LocalRuntime([SHOP], store=store) as runtime:
+        chat = runtime.session(SHOP, "ann")
+        third = chat.call("traced")
+        fourth = chat.fork("copy").call("traced")
+
+    _, *turns = [span.attributes["perdure.turn.id"] for span in receiver.named(AGENT)]
+    assert sorted(turns) == sorted([third.turn_id, fourth.turn_id])
+
+
+def test_a_silent_collector_holds_up_nothing_and_misses_nothing(receiver, store, monkeypatch):
+    monkeypatch.setenv("OTEL_BSP_SCHEDULE_DELAY", "10")
+    monkeypatch.setenv("OTEL_METRICS_EXPORTER", "none")
+    monkeypatch.setenv("OTEL_EXPORTER_OTLP_TIMEOUT", "1000")  # beyond the test's own time limit
+    monkeypatch.setattr(traces, "SLOW_SECONDS", 0.01)
+    receiver.answering.clear()
+    with LocalRuntime([SHOP], store=store) as runtime:
+        runtime.session(SHOP, "ann").call("Hello")
+        wait_until(lambda: receiver.headers)
+        runtime.session(SHOP, "ann").call("Hello")
+        runtime.call(SHOP, "Hello")
+    receiver.status = 400
+    receiver.answering.set()
+
+    with LocalRuntime([SHOP], store=store):
+        wait_until(lambda: len(receiver.headers) >= 2)
+        receiver.status = 200
+        assert len(receiver.wait_for(AGENT, 2)) == 2
+
+
+def test_a_long_backlog_is_sent_in_batches_and_once(receiver, monkeypatch):
+    monkeypatch.setattr(traces, "SPANS_PER_BATCH", 5)
+    monkeypatch.setattr(traces, "LOGS_PER_PAGE", 2)
+    with LocalRuntime([SHOP]) as runtime:
+        for number in range(35):
+            runtime.session(SHOP, str(number % 5)).call("Hello")
+
+    assert len({span.id for span in receiver.spans}) == len(receiver.spans) == 70
+    assert len(receiver.bodies) >= 14
+
+
+def test_a_mistake_in_the_variables_is_a_warning(receiver, monkeypatch, caplog):
+    monkeypatch.setenv("OTEL_EXPORTER_OTLP_TRACES_PROTOCOL", "carrier-pigeon")
+
+    converse("Hello")
+
+    assert "is http/protobuf or grpc, not 'carrier-pigeon'" in caplog.text
+    assert (receiver.spans, len(receiver.pushes)) == ([], 1)
+
+
+def test_with_no_variable_nothing_of_opentelemetry_is_loaded(scripts):
+    source = """
+        import sys
+        from perdure import Agent
+        from perdure.models import DemoModel
+        from perdure.testing import LocalRuntime
+        with LocalRuntime([Agent("a", model=DemoModel(1000))]) as runtime:
+            runtime.call("a", "Hello")
+        print([name for name in sys.modules if name.startswith("opentelemetry")])
+    """
+    assert scripts.run(source) == "[]\n"
+
+
+def test_the_command_sends_what_the_runtime_did(receiver, stage, store, monkeypatch):
+    first, _ = converse(stage.script([call("flaky")]), "Hello", store=store)
+    live, receiver.spans = receiver.spans, []
+    monkeypatch.setenv("OTEL_TRACES_SAMPLER", "always_off")
+
+    def send(*options):
+        return CliRunner().invoke(cli, ["trace", "ann", "--store", str(store), *options])
+
+    assert f"turn {first.turn_id}  trace {live[0].trace}\n" in send().output
+    assert receiver.spans == live
+    assert send("--turn", first.turn_id).output.count("trace") == 1
+    receiver.status = 404
+    assert isinstance(send("--endpoint", receiver.url).exception, UnavailableError)
+    monkeypatch.delenv("OTEL_EXPORTER_OTLP_ENDPOINT")
+    assert isinstance(send().exception, ConfigurationError)
