@@ -145,14 +145,14 @@ def test_nothing_unsent_is_lost_with_the_whole_tree(site, stage):
     site.receiver.status = 400
     site.say("whole", stage.script([call("ask")], [call("charge", gate="never")]))
     [question] = site.wait_for("whole", "suspended")["pending"]
-    answer = {"request_id": question["payload"]["requestId"], "output": "Yes"}
+    answer = {"request_id": question["requestId"], "output": "Yes"}
     site.ask("POST", "api/sessions/whole/answers", answer)
     stage.wait_for("charge")
     site.server.kill()
     site.receiver.status = 200
     site.server.start()
     [doubt] = site.wait_for("whole", "suspended")["pending"]
-    settled = {"call_id": doubt["payload"]["requestId"], "result": "charged"}
+    settled = {"call_id": doubt["requestId"], "result": "charged"}
     site.ask("POST", "api/sessions/whole/reconcile", settled)
 
     assert outline(site.trace_of("whole", runs=3)) == [
@@ -242,8 +242,9 @@ def test_a_scripts_own_provider_gets_the_spans_before_the_script_ends(scripts):
         with Runtime([SHOP]) as runtime, trace.get_tracer("app").start_as_current_span("job"):
             runtime.session(SHOP, "ann").call("Hello")
 
-        names = {span.context.span_id: span.name for span in exporter.get_finished_spans()}
-        print([(s.name, s.parent and names[s.parent.span_id]) for s in exporter.get_finished_spans()])
+        spans = exporter.get_finished_spans()
+        names = {span.context.span_id: span.name for span in spans}
+        print([(span.name, span.parent and names[span.parent.span_id]) for span in spans])
         print(trace.get_tracer_provider() is provider)
     """
     clean = {name: each for name, each in os.environ.items() if not name.startswith("OTEL_")}
