@@ -99,7 +99,7 @@ async def test_a_command_with_nothing_to_do_takes_no_credit_for_what_fell_due_wi
         store, Links(), log, fence, (story.state, 0), Limits(), Meter(), lambda: None
     )
 
-    receipt = await session.command(Request("1", Interrupt()))
+    receipt = await session.command(Request("1", Cancel("a turn that is long over")))
 
     assert (receipt, session.state.status) == (None, "running")  # its approval has expired
     session.close(MovedError())

@@ -22,6 +22,7 @@ from perdure import (
     Usage,
     Video,
 )
+from perdure.actors.agent.model import AtLimit
 
 KEY = "sk-test-0123456789abcdef"
 CITY = {"type": "object", "properties": {"city": {"type": "string"}}, "required": ["city"]}
@@ -77,10 +78,12 @@ def stored(chunks):
     """The message that the chunks make up, after a round trip through JSON."""
     groups = {}
     for chunk in chunks:
-        index = 0 if isinstance(chunk, str | Usage) else chunk.index
+        index = 0 if isinstance(chunk, str | Usage | AtLimit) else chunk.index
         groups.setdefault((type(chunk), index), []).append(chunk)
     *_, usage = None, *groups.pop((Usage, 0), ())
-    reply = Message(id="id", role="assistant", content=map(_block, groups.values()), usage=usage)
+    metadata = {"finish_reason": "length"} if groups.pop((AtLimit, 0), None) else {}
+    content = map(_block, groups.values())
+    reply = Message(id="id", role="assistant", content=content, usage=usage, metadata=metadata)
     return Message.model_validate_json(reply.model_dump_json())
 
 

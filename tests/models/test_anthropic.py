@@ -248,4 +248,6 @@ async def test_an_incomplete_reply_is_never_a_success(server, model, frames, tra
 async def test_text_that_reached_the_limit_is_kept(server, model):
     server.will_stream(opening(), *text_block(0, "Once upon"), *closing("max_tokens"))
 
-    assert (await ask(model)).text == "Once upon"
+    reply = await ask(model)
+
+    assert (reply.text, reply.metadata) == ("Once upon", {"finish_reason": "length"})

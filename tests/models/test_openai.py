@@ -16,6 +16,7 @@ from perdure import (
     ToolUse,
     Usage,
 )
+from perdure.actors.agent.model import AtLimit
 from perdure.models import OpenAIModel
 from perdure.models.adapter import ERROR_CHARS
 from tests.models.asking import HELLO, KEY, message, result
@@ -147,8 +148,13 @@ WAYS_TO_SAY_HI = {
     "comments and pings": [b": busy\n\n", text("Hi"), b"event: ping\ndata: {}\n\n", STOP, DONE],
     "a list of parts": [text([{"type": "text", "text": "Hi"}]), STOP, DONE],
     "a refusal": [delta(refusal="Hi"), STOP, DONE],
-    "the length limit": [text("Hi"), delta("length"), DONE],
 }
+
+
+async def test_text_that_reached_the_limit_is_kept(server):
+    server.will_stream(text("Hi"), delta("length"), DONE)
+
+    assert await reply() == ["Hi", AtLimit()]
 
 
 @pytest.mark.parametrize("frames", WAYS_TO_SAY_HI.values(), ids=WAYS_TO_SAY_HI)

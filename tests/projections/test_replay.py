@@ -61,7 +61,7 @@ def test_the_checkpoints_version_stands_for_one_shape():
 
 
 async def test_a_checkpoint_and_its_tail_give_the_live_state(store):
-    story = random_history(seed=2, steps=200)
+    story = random_history(seed=2, steps=600)
     log = await save(store, story.entries, checkpoint=checkpoint_at(story.entries, 100))
 
     assert await replay(store, log.id, log.head) == (story.state, 100)

@@ -145,14 +145,14 @@ def test_nothing_unsent_is_lost_with_the_whole_tree(site, stage):
     site.receiver.status = 400
     site.say("whole", stage.script([call("ask")], [call("charge", gate="never")]))
     [question] = site.wait_for("whole", "suspended")["pending"]
-    answer = {"request_id": question["requestId"], "output": "Yes"}
+    answer = {"request_id": question["data"]["requestId"], "output": "Yes"}
     site.ask("POST", "api/sessions/whole/answers", answer)
     stage.wait_for("charge")
     site.server.kill()
     site.receiver.status = 200
     site.server.start()
     [doubt] = site.wait_for("whole", "suspended")["pending"]
-    settled = {"call_id": doubt["requestId"], "result": "charged"}
+    settled = {"call_id": doubt["data"]["requestId"], "result": "charged"}
     site.ask("POST", "api/sessions/whole/reconcile", settled)
 
     assert outline(site.trace_of("whole", runs=3)) == [

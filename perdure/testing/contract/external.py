@@ -19,6 +19,7 @@ from perdure.testing.contract.fixtures import Fixtures
 from perdure.testing.contract.logs import (
     activate,
     described,
+    kinds,
     record,
     seqs,
     together,
@@ -54,7 +55,7 @@ class External(Fixtures):
         a, b, c = [await activate(store, id) for id in "abc"]
         odd = b.next(**unstorable)
 
-        results = await together(*map(store.append, [a.next(), odd, c.next()]))
+        results = kinds(await together(*map(store.append, [a.next(), odd, c.next()])))
 
         assert results[0] is results[2] is None
         # A store that can hold it after all must give it back unchanged.

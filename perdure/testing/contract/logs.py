@@ -37,7 +37,8 @@ def together(*calls: Awaitable[Any]) -> Awaitable[list[Any]]:
 
 
 def kinds(results: Iterable[object]) -> list[object]:
-    return [result and type(result) for result in results]
+    """The class of each error, and None for each success."""
+    return [type(each) if isinstance(each, BaseException) else None for each in results]
 
 
 class Writer:

@@ -179,7 +179,7 @@ class Writing(Fixtures):
         writer = await activate(store)
         append = writer.next(3)
 
-        assert await together(store.append(append), store.append(append)) == [None, None]
+        assert kinds(await together(store.append(append), store.append(append))) == [None, None]
         await other.append(append)
 
         assert await writer.read() == append.records
@@ -221,7 +221,7 @@ class Writing(Fixtures):
         results = await together(*map(store.append, rivals[:3]), *map(other.append, rivals[3:]))
 
         assert kinds(results).count(ConflictError) == 5
-        assert await writer.read() == rivals[results.index(None)].records
+        assert await writer.read() == rivals[kinds(results).index(None)].records
 
     async def test_in_a_group_a_refused_append_harms_no_other(self, store: EventStore) -> None:
         writers = await asyncio.gather(*(written(store, f"s{n}") for n in range(9)))
