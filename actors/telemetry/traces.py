@@ -76,6 +76,7 @@ class Traces:
         self._positions: dict[str, str] = {}  # as read for the page in hand, and kept up to date
         self._collecting = asyncio.Lock()
         self._sending_since: float | None = None
+        self._dropping = False
         self._asked = asyncio.Event()
         self._swept = asyncio.Event()  # by a sweep that begins after now
         self._task: asyncio.Task[None] | None = None
@@ -102,12 +103,18 @@ class Traces:
 
     async def rescue(self, log: LogInfo) -> None:
         """Take the spans out of a log that is about to be deleted."""
-        with contextlib.suppress(DamagedLogError):
-            async with self._collecting:
-                note = _position_note(log.id)
-                position = (await self._store.notes([note]) | self._positions).get(note)
-                await self._collect(log, position, MOST_HELD_SPANS, deleted=True)
-        self._unsaved[note] = None
+        note = _position_note(log.id)
+        async with self._collecting:
+            position = (await self._store.notes([note]) | self._positions).get(note)
+            if len(self._outbox) < MOST_HELD_SPANS:
+                self._dropping = False
+                with contextlib.suppress(DamagedLogError):
+                    await self._collect(log, position, MOST_HELD_SPANS, deleted=True)
+            elif not self._dropping:
+                self._dropping = True
+                logger.warning("Traces are behind, so those of deleted sessions are dropped.")
+            if position or note in self._unsaved:
+                self._unsaved[note] = None
 
     async def _follow(self) -> None:
         while True:

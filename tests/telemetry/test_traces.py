@@ -10,10 +10,11 @@ from typer.testing import CliRunner
 
 from perdure import ConfigurationError, Deny, TurnFailedError, TurnTimeoutError, UnavailableError
 from perdure.actors.telemetry import traces
+from perdure.actors.telemetry.monitor import Monitor
 from perdure.cli import cli
 from perdure.eventstore.opening import open_store
 from perdure.operations import AsyncOperations
-from perdure.testing import LocalRuntime, every_crash
+from perdure.testing import AsyncLocalRuntime, LocalRuntime, every_crash
 from tests.runtime.puppet import call, gate
 from tests.support import wait_until
 from tests.telemetry.app import SHOP
@@ -236,3 +237,22 @@ def test_the_command_sends_what_the_runtime_did(receiver, stage, store, monkeypa
     assert isinstance(send("--endpoint", receiver.url).exception, UnavailableError)
     monkeypatch.delenv("OTEL_EXPORTER_OTLP_ENDPOINT")
     assert isinstance(send().exception, ConfigurationError)
+
+
+async def test_an_outage_holds_only_so_much_of_deleted_sessions(receiver, monkeypatch, caplog):
+    async def refuse(*_):
+        return False
+
+    made, start = [], traces.Traces.start
+    monkeypatch.setattr(traces.Traces, "start", lambda self: made.append(self) or start(self))
+    monkeypatch.setattr(Monitor, "_send", refuse)
+    monkeypatch.setattr(traces, "MOST_HELD_SPANS", 4)
+    monkeypatch.setattr(traces, "SLOW_SECONDS", 0.01)
+    async with AsyncLocalRuntime([SHOP]) as runtime:
+        for _ in range(8):
+            await runtime.call(SHOP, "Hello")
+
+    [held] = made
+    assert len(held._outbox) == 4
+    assert len(held._positions.keys() | held._unsaved.keys() - {traces.STAMP}) == 2
+    assert caplog.text.count("deleted sessions are dropped") == 1
