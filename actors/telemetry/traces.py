@@ -72,7 +72,7 @@ class Traces:
         self._send = send
         self._since = 0
         self._outbox: list[Span] = []
-        self._unsaved: dict[str, str | None] = {}  # true once the outbox is empty
+        self._unsaved: dict[str, str | None] = {}  # true once the outbox has been sent
         self._positions: dict[str, str] = {}  # as read for the page in hand, and kept up to date
         self._collecting = asyncio.Lock()
         self._sending_since: float | None = None
@@ -143,7 +143,7 @@ class Traces:
                 await self._sweep_log(log)
             self._unsaved[STAMP] = str(stamp := changes[-1].stamp)
             await self._deliver()
-            self._positions = {}
+            self._positions = {n: at for n, at in self._positions.items() if n in self._unsaved}
             if len(changes) < LOGS_PER_PAGE:
                 return
 
@@ -152,15 +152,15 @@ class Traces:
         with contextlib.suppress(DamagedLogError):  # or deleted just now
             while True:
                 async with self._collecting:
-                    await self._collect(log, self._positions.get(note), batch_size())
-                if len(self._outbox) < batch_size():
+                    full = await self._collect(log, self._positions.get(note), batch_size())
+                if not full:
                     return
                 await self._deliver()
 
     async def _collect(
         self, log: LogInfo, position: str | None, room: int, deleted: bool = False
-    ) -> None:
-        """Add the runs after the position to the outbox, until that is full."""
+    ) -> bool:
+        """Add the runs after the position to the outbox. Says whether it stopped at a full one."""
         stopped = await self._stopped_at(log, position)
         after, through = await self._range(log, stopped.seq if stopped else 0)
         fold = Spans(log, environment.captures_content(), stopped)
@@ -169,8 +169,9 @@ class Traces:
             self._outbox += spans
             self._positions[note] = self._unsaved[note] = f"{end.seq} {end.at}"
             if len(self._outbox) >= room:
-                return
+                return True
         self._outbox += fold.cut_short(now_ms()) if deleted else ()
+        return False
 
     async def _stopped_at(self, log: LogInfo, position: str | None) -> Entry | None:
         """The last event that was sent, unless a restore has put another in its place."""
@@ -191,7 +192,10 @@ class Traces:
         return after, through
 
     async def _deliver(self) -> None:
-        while batch := self._outbox[: batch_size()]:
+        """Only what is there now: deletions may refill the outbox as fast as it empties."""
+        due, saving = len(self._outbox), self._unsaved.copy()
+        while batch := self._outbox[: min(due, batch_size())]:
+            due -= len(batch)
             self._sending_since, pause = time.monotonic(), 1.0
             while not await self._send(batch):
                 if time.monotonic() - self._sending_since > GIVE_UP_SECONDS:
@@ -201,6 +205,6 @@ class Traces:
                 pause = min(2 * pause, LONGEST_PAUSE_SECONDS)
             self._sending_since = None
             del self._outbox[: len(batch)]
-        if saving := self._unsaved.copy():
+        if saving:
             await self._store.write_notes(saving)
             self._unsaved = {n: v for n, v in self._unsaved.items() if saving.get(n, "") != v}

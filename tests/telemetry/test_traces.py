@@ -1,5 +1,6 @@
 """What a back end is sent, by a runtime without Ray."""
 
+import asyncio
 import json
 from collections import Counter
 
@@ -256,3 +257,29 @@ async def test_an_outage_holds_only_so_much_of_deleted_sessions(receiver, monkey
     assert len(held._outbox) == 4
     assert len(held._positions.keys() | held._unsaved.keys() - {traces.STAMP}) == 2
     assert caplog.text.count("deleted sessions are dropped") == 1
+
+
+async def test_a_stream_of_one_off_calls_holds_up_no_other_trace(receiver, monkeypatch):
+    sent, calling = [], True
+
+    async def send(_, spans):
+        sent.extend(span.attributes["gen_ai.conversation.id"] for span in spans)
+        if calling:
+            await runtime.call(SHOP, "Hello")  # one more ends during each export
+        return True
+
+    monkeypatch.setenv("OTEL_BSP_SCHEDULE_DELAY", "10")
+    monkeypatch.setattr(Monitor, "_send", send)
+    monkeypatch.setattr(traces, "SPANS_PER_BATCH", 2)
+    async with AsyncLocalRuntime([SHOP]) as runtime:
+        await runtime.call(SHOP, "Hello")
+        while not sent:
+            await asyncio.sleep(0.01)
+        for id in ("ann", "bob"):
+            await runtime.session(SHOP, id).call("Hello")
+        enough = len(sent) + 100
+        while not {"ann", "bob"} <= set(sent) and len(sent) < enough:
+            await asyncio.sleep(0.01)
+        calling = False
+
+        assert (sent.count("ann"), sent.count("bob")) == (2, 2)
