@@ -85,6 +85,7 @@ class Monitor:
         self._traces: Traces | None = None
         self._exporters: asyncio.Future[Exporters | None] | None = None
         self._pusher: asyncio.Future[Pusher | None] | None = None
+        self._last_pusher: Pusher | None = None
         self._pushing: asyncio.Task[None] | None = None
         self._one_push = asyncio.Lock()
 
@@ -151,6 +152,8 @@ class Monitor:
     async def _push(self) -> None:
         if pusher := self._pusher and await self._pusher:
             async with self._one_push:
+                pusher.follow(self._last_pusher or pusher)
+                self._last_pusher = pusher
                 await _in_thread(partial(pusher.send, await self.reading()))
 
 

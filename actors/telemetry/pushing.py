@@ -21,6 +21,11 @@ class Pusher:
         # What the back end has, and as of when. With cumulative sums these stay as they are.
         self._base, self._base_ns = Tally(), started_ns
 
+    def follow(self, earlier: "Pusher") -> None:
+        """Or the first delta would hold all that the earlier one has sent."""
+        if self._deltas and earlier._deltas:
+            self._base, self._base_ns = earlier._base, earlier._base_ns
+
     def send(self, totals: Tally) -> None:
         now = time.time_ns()
         metrics = [

@@ -6,7 +6,9 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from perdure import StoreError, add_log_ids
+from perdure.actors.supervisor.supervisor import Supervisor
 from perdure.actors.telemetry import metrics
+from perdure.actors.telemetry.monitor import Wishes
 from perdure.eventstore.sql import SqlStore
 from perdure.server import create_app
 from perdure.testing import AsyncLocalRuntime, LocalRuntime
@@ -164,3 +166,14 @@ def test_a_filter_gives_log_records_the_ids(receiver, stage, caplog):
         ("ann", outcome.turn_id, span.trace, span.id),
         ("theirs", "", "", ""),
     ]
+
+
+async def test_a_driver_that_joins_repeats_no_delta(receiver, monkeypatch):
+    monkeypatch.setenv("OTEL_EXPORTER_OTLP_METRICS_TEMPORALITY_PREFERENCE", "delta")
+    async with AsyncLocalRuntime([SHOP]) as runtime:
+        await runtime.call(SHOP, "Hello")
+        await runtime._driver._ask_last(Supervisor.flush, 0)
+        await runtime._driver.register({}, wishes=Wishes.here())
+
+    points = [receiver.points("perdure.turns", push)["shop", "completed"] for push in (0, 1)]
+    assert [point.as_int for point in points] == [1, 0]
