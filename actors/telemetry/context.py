@@ -3,8 +3,9 @@
 import contextlib
 import logging
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextvars import ContextVar
+from functools import cache
 from typing import Any, NamedTuple
 
 from perdure.actors.telemetry import environment
@@ -12,6 +13,8 @@ from perdure.projections.events import Trace
 from perdure.projections.spans import span_id_of, trace_id_of
 
 _IDS = ("session_id", "turn_id", "trace_id", "span_id")
+
+logger = logging.getLogger("perdure")
 
 
 class Scene(NamedTuple):
@@ -54,10 +57,20 @@ def current_trace() -> Trace | None:
 @contextlib.contextmanager
 def continuing(headers: Mapping[str, str]) -> Iterator[None]:
     """Under a request's trace context, unless a span of the server's own has taken that up."""
-    from opentelemetry import propagate
-
-    with contextlib.nullcontext() if current_trace() else _attached(propagate.extract(headers)):
+    with contextlib.nullcontext() if current_trace() else _attached(_extractor()(headers)):
         yield
+
+
+@cache
+def _extractor() -> Callable[[Mapping[str, str]], Any]:
+    try:
+        from opentelemetry.propagate import extract  # loads what OTEL_PROPAGATORS names
+    except ValueError as error:
+        from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
+
+        logger.warning("Only traceparent is read from requests. Check OTEL_PROPAGATORS: %s", error)
+        return TraceContextTextMapPropagator().extract
+    return extract
 
 
 @contextlib.contextmanager
@@ -136,4 +149,4 @@ def show_log_ids() -> None:
         logging.lastResort.setFormatter(_WithIds())
 
 
-logging.getLogger("perdure").addFilter(add_log_ids)
+logger.addFilter(add_log_ids)

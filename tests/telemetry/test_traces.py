@@ -283,3 +283,18 @@ async def test_a_stream_of_one_off_calls_holds_up_no_other_trace(receiver, monke
         calling = False
 
         assert (sent.count("ann"), sent.count("bob")) == (2, 2)
+
+
+def test_a_propagator_that_is_not_installed_fails_no_request(scripts, monkeypatch):
+    monkeypatch.setenv("OTEL_PROPAGATORS", "tracecontext,carrier-pigeon")
+    parent = f"00-{1:032x}-{2:016x}-01"
+    source = f"""
+        import logging, sys
+        from perdure.actors.telemetry.context import continuing, current_trace
+        logging.basicConfig(stream=sys.stdout)
+        with continuing({{"traceparent": "{parent}"}}):
+            print(current_trace().parent)
+    """
+    output = scripts.run(source)
+    assert parent in output
+    assert "Check OTEL_PROPAGATORS" in output
