@@ -10,7 +10,7 @@ from opentelemetry.sdk.trace import TracerProvider
 from typer.testing import CliRunner
 
 from perdure import ConfigurationError, Deny, TurnFailedError, TurnTimeoutError, UnavailableError
-from perdure.actors.telemetry import traces
+from perdure.actors.telemetry import tools, traces
 from perdure.actors.telemetry.monitor import Monitor
 from perdure.cli import cli
 from perdure.eventstore.opening import open_store
@@ -298,3 +298,14 @@ def test_a_propagator_that_is_not_installed_fails_no_request(scripts, monkeypatc
     output = scripts.run(source)
     assert parent in output
     assert "Check OTEL_PROPAGATORS" in output
+
+
+@pytest.mark.parametrize("name", ["OTEL_SPAN_ATTRIBUTE_COUNT_LIMIT", "OTEL_BSP_MAX_QUEUE_SIZE"])
+def test_a_value_that_the_sdk_refuses_stops_no_agent(receiver, monkeypatch, caplog, name):
+    monkeypatch.setenv(name, "-1")
+    monkeypatch.setattr(trace, "get_tracer_provider", trace.ProxyTracerProvider)
+    monkeypatch.setattr(trace, "set_tracer_provider", lambda _: None)
+
+    tools.provide()
+
+    assert "Spans that tools make are not exported" in caplog.text
