@@ -4,6 +4,7 @@ import re
 from functools import lru_cache
 from typing import Any
 
+from perdure.projections.events import TurnStopped
 from perdure.projections.messages import FINISH_REASON, Block, Message, Usage
 
 AGENT = "gen_ai.agent.name"
@@ -31,6 +32,10 @@ def error_type(text: str | None) -> str:
     """A status or an exception's class. The rest of an error may quote a prompt or an argument."""
     found = _ERROR_TYPE.match(text or "")
     return (found[1] or found[2]) if found else OTHER_ERROR
+
+
+def failure_type(stop: TurnStopped) -> str:
+    return error_type(stop.error) if stop.reason == "ERROR" else stop.reason
 
 
 def finish_reason(reply: Message) -> str:

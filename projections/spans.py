@@ -184,7 +184,7 @@ class _Run:
         if self._usage:
             root.attributes |= names.usage_attributes(self._usage)
         if stop.status == "failed":
-            kind = names.error_type(stop.error) if stop.reason == "ERROR" else stop.reason
+            kind = names.failure_type(stop)
             self._fail(root, kind, stop.error)
             self._fail(self._failed_chat, kind, stop.error)
         if self._reply and stop.status == "completed":

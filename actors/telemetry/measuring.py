@@ -8,7 +8,7 @@ from perdure.actors.telemetry.metrics import Tally
 from perdure.eventstore.errors import FencedError, StoreError, StoreOwnedError
 from perdure.eventstore.events import Entry
 from perdure.projections import events as ev
-from perdure.projections.conventions import OTHER_ERROR, error_type, provider_and_model
+from perdure.projections.conventions import error_type, failure_type, provider_and_model
 from perdure.projections.state import ModelCall, Turn
 
 GATHER_SECONDS = 0.25  # an actor that is killed takes this much of its counts along
@@ -37,9 +37,16 @@ class Meter:
         tally = self._tally
         tally.record((metrics.COMMIT_DURATION,), seconds)
         tally.record((metrics.BATCH_SIZE,), shared)
+        failed = None  # the turn's last event, in the same commit, says why
         for turn, entry in events:
-            if turn:
-                _count(tally, agent, turn, entry)
+            if not turn:
+                continue
+            _count(tally, agent, turn, entry)
+            if isinstance(payload := entry.payload, ev.ModelEnded) and payload.status == "failed":
+                failed = turn.model
+            elif failed and isinstance(payload, ev.TurnFailed):
+                _count_call(tally, agent, failed, entry, failure_type(payload))
+                failed = None
         self._counted.set()
 
     def refused(self, error: StoreError | FencedError) -> None:
@@ -71,8 +78,6 @@ def _count(tally: Tally, agent: str, turn: Turn, entry: Entry) -> None:
         case ev.TurnStopped(status=status, reason=reason):
             if reason != "FORKED" and (turn.id, turn.status) != (entry.turn_id, status):
                 tally.add((metrics.TURNS, agent, status))
-        case ev.ModelEnded(status="failed") if turn.model:
-            _count_call(tally, agent, turn.model, entry, OTHER_ERROR)
         case ev.ModelRetried(retry_at=None):
             tally.add((metrics.RECOVERIES, agent, "agent_lost"))
         case ev.ModelRetried(reason=reason) if turn.model:

@@ -5,7 +5,7 @@ import httpx
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
-from perdure import StoreError, add_log_ids
+from perdure import StoreError, TurnFailedError, add_log_ids
 from perdure.actors.supervisor.supervisor import Supervisor
 from perdure.actors.telemetry import metrics
 from perdure.actors.telemetry.monitor import Wishes
@@ -177,3 +177,13 @@ async def test_a_driver_that_joins_repeats_no_delta(receiver, monkeypatch):
 
     points = [receiver.points("perdure.turns", push)["shop", "completed"] for push in (0, 1)]
     assert [point.as_int for point in points] == [1, 0]
+
+
+async def test_a_model_call_that_fails_for_good_is_counted_with_its_error():
+    async with AsyncLocalRuntime([SHOP]) as runtime:
+        with pytest.raises(TurnFailedError):
+            await runtime.call(SHOP, "decline")
+        found = samples((await get(runtime)).text)
+
+    name = "gen_ai_client_operation_duration_seconds_count"
+    assert [series[1] for series in found if series[0] == name] == ["400"]
