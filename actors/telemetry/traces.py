@@ -105,7 +105,8 @@ class Traces:
         """Take the spans out of a log that is about to be deleted."""
         note = _position_note(log.id)
         async with self._collecting:
-            position = (await self._store.notes([note]) | self._positions).get(note)
+            # Memory first: during the read, a sweep may save its position and forget it.
+            position = self._positions.get(note) or (await self._store.notes([note])).get(note)
             if len(self._outbox) < MOST_HELD_SPANS:
                 self._dropping = False
                 with contextlib.suppress(DamagedLogError):

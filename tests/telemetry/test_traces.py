@@ -309,3 +309,33 @@ def test_a_value_that_the_sdk_refuses_stops_no_agent(receiver, monkeypatch, capl
     tools.provide()
 
     assert "Spans that tools make are not exported" in caplog.text
+
+
+async def test_a_deletion_as_a_sweep_ends_repeats_no_span(receiver, monkeypatch):
+    sent, sending, answer = [], asyncio.Event(), asyncio.Event()
+
+    async def send(monitor, spans):
+        sent.extend(spans)
+        sending.set()
+        await answer.wait()
+        return True
+
+    async def late_notes(names):
+        found = await notes(names)
+        if sending.is_set() and not answer.is_set():
+            answer.set()
+            await flushing  # which saves a position that this read has missed
+        return found
+
+    made, start = [], traces.Traces.start
+    monkeypatch.setattr(traces.Traces, "start", lambda self: made.append(self) or start(self))
+    monkeypatch.setattr(Monitor, "_send", send)
+    async with AsyncLocalRuntime([SHOP]) as runtime:
+        await runtime.session(SHOP, "ann").call("Hello")
+        notes = made[0]._store.notes
+        monkeypatch.setattr(made[0]._store, "notes", late_notes)
+        flushing = asyncio.create_task(made[0].flush())
+        await sending.wait()
+        await runtime.session(SHOP, "ann").delete()
+
+    assert [span.name for span in sent] == [AGENT, CHAT]
