@@ -43,9 +43,11 @@ def feed(provider: TracerProvider, spans: Sequence[Span]) -> None:
 
 
 def _sampled(spans: Sequence[Span], provider: TracerProvider) -> Iterator[ReadableSpan]:
-    trace = None
+    trace = caller = None
     for span in spans:
-        if trace is None or trace.trace_id != span.trace_id or span.caller:
+        # Not for each span: a sampler that goes by chance or by rate would leave orphans.
+        if trace is None or (trace.trace_id, caller) != (span.trace_id, span.caller):
+            caller = span.caller
             trace = span_context(span.trace_id, span.id, span.caller, provider.sampler)
         if not (flags := trace.trace_flags).sampled:
             continue

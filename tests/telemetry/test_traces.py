@@ -1,20 +1,26 @@
 """What a back end is sent, by a runtime without Ray."""
 
 import asyncio
+import itertools
 import json
 from collections import Counter
 
 import pytest
 from opentelemetry import trace
 from opentelemetry.sdk.trace import TracerProvider
+from opentelemetry.sdk.trace.export import SimpleSpanProcessor
+from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
+from opentelemetry.sdk.trace.sampling import ALWAYS_OFF, ALWAYS_ON, StaticSampler
 from typer.testing import CliRunner
 
 from perdure import ConfigurationError, Deny, TurnFailedError, TurnTimeoutError, UnavailableError
-from perdure.actors.telemetry import tools, traces
+from perdure.actors.telemetry import delivery, tools, traces
 from perdure.actors.telemetry.monitor import Monitor
 from perdure.cli import cli
 from perdure.eventstore.opening import open_store
 from perdure.operations import AsyncOperations
+from perdure.projections.events import Trace
+from perdure.projections.spans import Span
 from perdure.testing import AsyncLocalRuntime, LocalRuntime, every_crash
 from tests.runtime.puppet import call, gate
 from tests.support import wait_until
@@ -339,3 +345,18 @@ async def test_a_deletion_as_a_sweep_ends_repeats_no_span(receiver, monkeypatch)
         await runtime.session(SHOP, "ann").delete()
 
     assert [span.name for span in sent] == [AGENT, CHAT]
+
+
+def test_a_sampler_that_goes_by_chance_is_asked_once_for_a_run():
+    class EveryOther(StaticSampler):
+        def should_sample(self, *arguments):
+            return next(samplers).should_sample(*arguments)
+
+    samplers = itertools.cycle([ALWAYS_ON, ALWAYS_OFF])
+    provider = TracerProvider(EveryOther(None), shutdown_on_exit=False)
+    provider.add_span_processor(SimpleSpanProcessor(exporter := InMemorySpanExporter()))
+    caller = Trace(parent=f"00-{1:032x}-{2:016x}-01")
+
+    delivery.feed(provider, [Span(name, 1, 3, 2, caller, 0, 0, {}) for name in (AGENT, CHAT)])
+
+    assert [span.name for span in exporter.get_finished_spans()] == [AGENT, CHAT]
