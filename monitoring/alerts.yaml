@@ -14,9 +14,12 @@ groups:
             'perdure sessions' lists the running sessions.
       - alert: PerdureUnknownOutcome
         # A runtime counts these as it starts after a crash, so a new series may begin above 0.
+        # An old one may come back at the value that it had, and only the commits show the reset.
         expr: >-
           increase(perdure_unknown_outcomes_total[15m]) > 0
           or (perdure_unknown_outcomes_total > 0 unless perdure_unknown_outcomes_total offset 15m)
+          or (perdure_unknown_outcomes_total > 0
+          and on (job, instance) resets(perdure_commit_duration_seconds_count[15m]) > 0)
         labels:
           severity: critical
         annotations:
