@@ -274,3 +274,27 @@ def test_otlp_over_grpc(monkeypatch):
 
     server.stop(None)
     assert names == [AGENT, CHAT]
+
+
+@needs_prometheus
+def test_the_dashboard_shows_an_unknown_outcome_that_a_new_runtime_began_with(tmp_path):
+    panels = json.loads((MONITORING / "dashboard.json").read_text())["panels"]
+    [query] = [each["targets"][0]["expr"] for each in panels if "Unknown" in each["title"]]
+    series = 'perdure_unknown_outcomes_total{instance="%s"}'
+    case = {
+        "interval": "1m",
+        "input_series": [
+            {"series": series % "dead", "values": "0x20"},
+            {"series": series % "new", "values": "_x21 1x20"},
+        ],
+        "promql_expr_test": [
+            {
+                "expr": query.replace("$agent", ".*").replace("$__range", "30m"),
+                "eval_time": "40m",
+                "exp_samples": [{"labels": "{}", "value": 1}],
+            }
+        ],
+    }
+    (path := tmp_path / "case.yaml").write_text(yaml.dump({"tests": [case]}))
+
+    subprocess.run(["promtool", "test", "rules", path], check=True)
