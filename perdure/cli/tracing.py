@@ -19,9 +19,10 @@ async def send_traces(
     traces: dict[str | None, int] = {}
 
     def send() -> None:
-        if not exporters.send(batch):
-            raise UnavailableError("The back end did not take the spans. Check its endpoint.")
-        batch.clear()
+        while part := batch[: batch_size()]:
+            if not exporters.send(part):
+                raise UnavailableError("The back end did not take the spans. Check its endpoint.")
+            del batch[: len(part)]
 
     async with opened(location) as store:
         log = await find_log(store, agent, id)

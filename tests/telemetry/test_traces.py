@@ -360,3 +360,13 @@ def test_a_sampler_that_goes_by_chance_is_asked_once_for_a_run():
     delivery.feed(provider, [Span(name, 1, 3, 2, caller, 0, 0, {}) for name in (AGENT, CHAT)])
 
     assert [span.name for span in exporter.get_finished_spans()] == [AGENT, CHAT]
+
+
+def test_the_command_splits_a_long_run_into_batches(receiver, stage, store, monkeypatch):
+    converse(stage.script([call("lookup")]), store=store)
+    receiver.bodies.clear()
+    monkeypatch.setattr(traces, "SPANS_PER_BATCH", 3)
+
+    CliRunner().invoke(cli, ["trace", "ann", "--store", str(store)])
+
+    assert len(receiver.bodies) == 2
