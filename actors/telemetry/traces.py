@@ -1,7 +1,7 @@
 """Following the store, and sending the spans of each run that has ended.
 
 The log is the queue: how far each one has been sent is a note in the store. So nothing on a
-turn's path waits for a collector, and neither a death nor an outage loses a span.
+turn's path waits for a collector, and neither a death nor a short outage loses a span.
 """
 
 import asyncio
