@@ -17,6 +17,8 @@ exporters:
     endpoint: http://jaeger:4318
   prometheus:
     endpoint: 0.0.0.0:8889
+    # Until then, a restarted runtime's gauges are added to those of its predecessor.
+    metric_expiration: 90s
 
 service:
   pipelines:

@@ -108,8 +108,11 @@ class Supervisor:
 
     async def observe(self, wishes: Wishes) -> None:
         """Export telemetry from now on."""
-        self._fleet.remember(WISHES, wishes)
-        await self._monitor.configure(wishes)
+        earlier = self._fleet.recall(WISHES)
+        # Or this driver's sampler and opt-in would apply to the other's traces.
+        if wishes.traces or not (earlier and earlier.traces):
+            self._fleet.remember(WISHES, wishes)
+            await self._monitor.configure(wishes)
 
     async def metrics(self) -> Tally:
         return await self._monitor.reading()

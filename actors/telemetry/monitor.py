@@ -90,7 +90,6 @@ class Monitor:
         self._one_push = asyncio.Lock()
 
     async def configure(self, wishes: Wishes) -> None:
-        """The latest driver that asks for a signal decides where it goes."""
         for name in environment.variables().keys() - wishes.variables.keys():
             del os.environ[name]
         os.environ.update(wishes.variables)

@@ -7,6 +7,8 @@ from collections.abc import Iterable, Iterator
 from contextvars import ContextVar
 from urllib.parse import quote, quote_plus
 
+from perdure.actors.telemetry.context import add_log_ids
+
 MASK = "***"
 
 _SHORTEST = 4  # masking every "1" or "on" would garble a message and protect nothing
@@ -28,6 +30,7 @@ _LOGGERS = (
 )
 
 logger = logging.getLogger("perdure.mcp")
+logger.addFilter(add_log_ids)
 
 
 class Secrets:

@@ -12,6 +12,7 @@ from typing import Any, ClassVar, Generic, Literal, TypeVar, get_args
 from perdure.actors.agent.model import ModelChunk, ModelError, ModelRequest
 from perdure.actors.agent.options import GenerateOptions
 from perdure.actors.errors import ConfigurationError
+from perdure.actors.telemetry.context import add_log_ids
 from perdure.actors.text import describe_error, excerpt
 from perdure.models import context, failures
 from perdure.models.concessions import AFRESH, CONCESSIONS, Concession, concede
@@ -25,6 +26,7 @@ MediaKind = Literal["image", "audio", "video"]
 Client = TypeVar("Client")
 
 _log = logging.getLogger(__name__)
+_log.addFilter(add_log_ids)
 
 
 class Adapter(ABC, Generic[Client]):
