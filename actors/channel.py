@@ -11,7 +11,6 @@ may or may not have run, so every method that is called this way must be safe to
 """
 
 import asyncio
-import contextlib
 import itertools
 import logging
 import pickle
@@ -23,6 +22,7 @@ from functools import partial
 from typing import Any, Concatenate, Generic, ParamSpec, TypeVar
 
 from perdure.actors.errors import UnavailableError
+from perdure.actors.pulse import Pulse
 from perdure.actors.text import describe_error
 from perdure.eventstore.errors import PerdureError
 from perdure.eventstore.events import new_id
@@ -68,7 +68,8 @@ class Caller(Generic[S]):
         self._outbox: list[_Request] = []
         self._awaited: dict[int, asyncio.Future[Any]] = {}
         self._in_flight: deque[Awaitable[bytes]] = deque()
-        self._sent = asyncio.Event()
+        self._flush_is_due = False
+        self._sent = Pulse()
         self._pump = asyncio.create_task(self._run(endpoint))
         self._pump.add_done_callback(self._fail_all)
 
@@ -108,11 +109,13 @@ class Caller(Generic[S]):
 
     def _post(self, request: _Request, hurry: bool = True) -> None:
         self._outbox.append(request)
-        if hurry:
+        if hurry and not self._flush_is_due:
+            self._flush_is_due = True
             # Not at once: other tasks that are ready in this tick share the exchange.
             self._loop.call_soon(self._flush)
 
     def _flush(self) -> None:
+        self._flush_is_due = False
         # One may be parked, and a second takes its place. Any more wait and travel together.
         if self._outbox and self._exchange and len(self._in_flight) < 2 and not self.broken:
             self._send()
@@ -121,7 +124,7 @@ class Caller(Generic[S]):
         assert self._exchange is not None
         requests, self._outbox = self._outbox, []
         self._in_flight.append(self._exchange(next(self._serials), pickle.dumps(requests)))
-        self._sent.set()
+        self._sent.fire()
 
     async def _run(self, endpoint: Endpoint) -> None:
         async with endpoint(new_id()) as self._exchange:
@@ -131,7 +134,6 @@ class Caller(Generic[S]):
         while True:
             self._loop.call_soon(self._flush)
             if not self._in_flight:
-                self._sent.clear()
                 linger = LINGER_SECONDS if self._awaited else IDLE_LINGER_SECONDS
                 poll = self._loop.call_later(linger, self._send)
                 try:
@@ -166,11 +168,7 @@ class _Port:
         self.heard_at = time.monotonic()
         self.tasks: dict[object, asyncio.Task[None]] = {}
         self.replies: list[tuple[int, object]] = []
-        self.changed = asyncio.Event()
-
-    def notify(self) -> None:
-        self.changed.set()
-        self.changed = asyncio.Event()
+        self.changed = Pulse()
 
 
 class Server:
@@ -194,13 +192,13 @@ class Server:
         while port.serial + 1 < serial:
             await asyncio.wait_for(port.changed.wait(), EXPIRY_SECONDS)
         port.serial, port.heard_at = serial, time.monotonic()
-        port.notify()
+        port.changed.fire()
         for request in pickle.loads(requests):
             self._start(port, request)
         if not port.replies:
-            with contextlib.suppress(TimeoutError):
-                async with asyncio.timeout(KEEPALIVE_SECONDS):
-                    await port.changed.wait()
+            keepalive = asyncio.get_running_loop().call_later(KEEPALIVE_SECONDS, port.changed.fire)
+            await port.changed.wait()
+            keepalive.cancel()
         if port.serial != serial:
             return pickle.dumps([])
         replies, port.replies = port.replies, []
@@ -233,7 +231,7 @@ class Server:
         if request_id is not None:
             port.replies.append((request_id, result))
             if len(port.replies) == 1:
-                port.notify()
+                port.changed.fire()
 
     async def _expire(self) -> None:
         """Nothing tells an actor that a caller died, so silence has to."""

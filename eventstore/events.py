@@ -1,5 +1,6 @@
 """An event in its two forms: an `Entry` holds a typed payload, a `Record` holds its JSON."""
 
+import os
 import secrets
 import time
 import zlib
@@ -15,7 +16,7 @@ from perdure.eventstore.errors import DamagedLogError
 
 def new_id() -> str:
     """48 random bits: plenty within one log, and short, since every event repeats some."""
-    return secrets.token_hex(6)
+    return os.urandom(6).hex()
 
 
 def new_log_id() -> str:
@@ -88,7 +89,7 @@ class Entry(NamedTuple):
 
     def encode(self) -> Record:
         seq, at, turn_id, run_id, payload, key = self
-        data = payload.model_dump_json(exclude_none=True)
+        data = payload.__pydantic_serializer__.to_json(payload, exclude_none=True).decode()
         return Record(seq, payload.stored_type, payload.version, at, turn_id, run_id, key, data)
 
 
@@ -107,7 +108,9 @@ class Vocabulary:
                 "Upgrade perdure to open this session."
             )
         try:
-            return Entry(seq, at, turn_id, run_id, known.model_validate_json(data), key)
+            return Entry(
+                seq, at, turn_id, run_id, known.__pydantic_validator__.validate_json(data), key
+            )
         except ValidationError as error:
             raise DamagedLogError(
                 f"Event {seq} is not a valid {name!r} ({error.errors()[0]['msg']}). "

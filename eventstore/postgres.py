@@ -24,7 +24,7 @@ from perdure.eventstore import migrations, postgres_locks
 from perdure.eventstore.errors import StoreError, taken_over
 from perdure.eventstore.events import new_log_id, now_ms
 from perdure.eventstore.postgres_server import Server
-from perdure.eventstore.sql import Activation, SqlStore
+from perdure.eventstore.sql import LOG_COLUMNS, Activation, SqlStore, plain_log_info
 from perdure.eventstore.store import Append, LogInfo, SessionKey, Summary
 from perdure.eventstore.tables import logs, metadata
 
@@ -32,7 +32,7 @@ T = TypeVar("T")
 
 CONNECTIONS = 4  # of one process, and one more for each lock that it holds
 
-_ACTIVATE = """
+_ACTIVATE = f"""
     INSERT INTO perdure_logs AS log
       (agent, session_id, id, epoch, head, updated_at, status, title, stamp)
     SELECT agent, session_id, id, 1, 0, $5, $6, '', 0
@@ -40,7 +40,9 @@ _ACTIVATE = """
       wanted (agent, session_id, id, claim)
     WHERE claim = (SELECT generation FROM perdure_owner)
     ON CONFLICT (agent, session_id) DO UPDATE SET epoch = log.epoch + 1
-    RETURNING agent, session_id, id, epoch, head, updated_at, status, title, user_id, wake_at"""
+    RETURNING {LOG_COLUMNS}"""
+# Matching each column against a list uses the index. The few extra rows it finds are ignored.
+_DESCRIBE = f"SELECT {LOG_COLUMNS} FROM perdure_logs WHERE agent = ANY($1) AND session_id = ANY($2)"
 _APPEND = """
     WITH advanced AS (
       UPDATE perdure_logs log
@@ -166,10 +168,16 @@ class PostgresStore(SqlStore):
             wanted = [(*key, int(new_log_id(), 16), claim) for key, claim in sorted(distinct)]
             arguments = (*_columns(wanted, 4), now_ms(), Summary().status)
             rows = await self._run_plain("write to", _ACTIVATE, *arguments)
-            raised = {log.key: log for log in map(_log_info, rows)}
+            raised = {log.key: log for log in map(plain_log_info, rows)}
             return [raised.get(key) or taken_over() for key, _ in distinct]
 
         return await _in_rounds(batch, lambda each: each[0], activate)
+
+    async def _describe_all(self, keys: list[SessionKey]) -> list[LogInfo | None]:
+        agents, ids = list({key.agent for key in keys}), [key.id for key in keys]
+        rows = await self._run_plain("read", _DESCRIBE, agents, ids)
+        found = {log.key: log for log in map(plain_log_info, rows)}
+        return [found.get(key) for key in keys]
 
     async def _append_all(self, batch: list[Append]) -> list[Exception | None]:
         return await _in_rounds(batch, lambda each: each.fence.log_id, self._append_distinct)
@@ -238,12 +246,6 @@ class PostgresStore(SqlStore):
 
 def _columns(rows: Sequence[tuple[Any, ...]], count: int) -> list[Sequence[Any]]:
     return list(zip(*rows, strict=True)) or [()] * count
-
-
-def _log_info(row: Any) -> LogInfo:
-    agent, session_id, id, epoch, head, updated_at, *summary = row
-    key = SessionKey(agent, session_id)
-    return LogInfo(key, f"{id:016x}", epoch, head, updated_at, Summary(*summary))
 
 
 async def _in_rounds(

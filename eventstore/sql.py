@@ -60,10 +60,7 @@ _WRITE_NOTE = text("""
     INSERT INTO perdure_notes VALUES (:name, :value)
     ON CONFLICT (name) DO UPDATE SET value = excluded.value""")
 
-# Matching each column against a list uses the index. The few extra rows it finds are ignored.
-LOGS_BY_KEY = select(logs).where(
-    logs.c.agent.in_(bindparam("agents")), logs.c.session_id.in_(bindparam("ids"))
-)
+LOG_COLUMNS = "agent, session_id, id, epoch, head, updated_at, status, title, user_id, wake_at"
 
 
 class SqlStore(EventStore):
@@ -84,11 +81,14 @@ class SqlStore(EventStore):
     ) -> Sequence[Any]:
         """The rows of one read."""
 
-    # Every turn runs these three, so each dialect has them in its own SQL, straight to its driver:
+    # Every turn runs these four, so each dialect has them in its own SQL, straight to its driver:
     # executing through SQLAlchemy would take longer than the sync.
 
     @abstractmethod
     async def _activate_all(self, batch: list[Activation]) -> Sequence[LogInfo | Exception]: ...
+
+    @abstractmethod
+    async def _describe_all(self, keys: list[SessionKey]) -> Sequence[LogInfo | None]: ...
 
     @abstractmethod
     async def _append_all(self, batch: list[Append]) -> Sequence[Exception | None]: ...
@@ -170,11 +170,6 @@ class SqlStore(EventStore):
 
     async def describe(self, key: SessionKey) -> LogInfo | None:
         return await self._descriptions.submit(key)
-
-    async def _describe_all(self, keys: list[SessionKey]) -> list[LogInfo | None]:
-        rows = await self._query(LOGS_BY_KEY, key_lists(keys))
-        found = {log.key: log for log in map(log_info, rows)}
-        return [found.get(key) for key in keys]
 
     async def read(
         self,
@@ -311,10 +306,6 @@ async def _erase(connection: AsyncConnection, log_id: str) -> int | None:
     return epoch
 
 
-def key_lists(keys: list[SessionKey]) -> dict[str, list[str]]:
-    return {"agents": list({key.agent for key in keys}), "ids": [key.id for key in keys]}
-
-
 def log_row(log: LogInfo) -> dict[str, Any]:
     stamp = None if log.head else 0  # an empty log is no change
     return dict(zip(logs.c.keys(), (*log.key, *log[1:-1], *log.summary, stamp), strict=True))
@@ -324,6 +315,13 @@ def log_info(row: Any) -> LogInfo:
     summary = Summary(row.status, row.title, row.user_id, row.wake_at)
     key = SessionKey(row.agent, row.session_id)
     return LogInfo(key, row.id, row.epoch, row.head, row.updated_at, summary)
+
+
+def plain_log_info(row: Any) -> LogInfo:
+    """From `LOG_COLUMNS`, as a driver gives them."""
+    agent, session_id, id, epoch, head, updated_at, *summary = row
+    key = SessionKey(agent, session_id)
+    return LogInfo(key, f"{id:016x}", epoch, head, updated_at, Summary(*summary))
 
 
 def _record(row: Any) -> Record:

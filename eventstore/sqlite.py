@@ -3,11 +3,12 @@
 import asyncio
 import os
 import sqlite3
-from collections.abc import AsyncIterator, Iterable, Iterator, Mapping, Sequence
+import time
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any
+from typing import Any, TypeVar
 
 from sqlalchemy import URL, Executable, NullPool, create_engine, event
 from sqlalchemy.exc import DBAPIError
@@ -19,9 +20,13 @@ from perdure.eventstore.errors import DamagedLogError, StoreError
 from perdure.eventstore.file_ownership import FileOwnership
 from perdure.eventstore.locks import exclusive
 from perdure.eventstore.sql import Activation, SqlStore
-from perdure.eventstore.store import Append, Damage, LogInfo
+from perdure.eventstore.store import Append, Damage, LogInfo, SessionKey
+
+T = TypeVar("T")
+R = TypeVar("R")
 
 WRITE_LOCK_SECONDS = 30
+BUSY_POLL_SECONDS = 0.01  # only a program other than perdure makes SQLite itself busy
 SCRUB_SECONDS = 1  # of waiting for readers, during which nobody can write
 OWNERSHIP_LOCK_SECONDS = 120  # held while Ray starts, and while a runtime drains
 
@@ -39,7 +44,7 @@ class SqliteStore(SqlStore):
         self._ownership = FileOwnership(self._locks, self._explained)
         self._local_writers = asyncio.Lock()
         self._writer: AsyncConnection | None = None
-        self._finder: AsyncConnection | None = None
+        self._direct: sqlite3.Connection | None = None
         self._engine = create_async_engine(
             URL.create("sqlite+aiosqlite", database=str(self.path)),
             connect_args={"isolation_level": "IMMEDIATE", "timeout": WRITE_LOCK_SECONDS},
@@ -87,22 +92,53 @@ class SqliteStore(SqlStore):
                 migrations.upgrade(connection)
 
     @asynccontextmanager
-    async def _writing(self) -> AsyncIterator[AsyncConnection]:
+    async def _as_the_writer(self) -> AsyncIterator[None]:
         # SQLite's busy handler sleeps and polls; a file lock wakes the next writer at once.
         with self._explained("write to"):
             async with self._local_writers, exclusive(self._write_lock, WRITE_LOCK_SECONDS):
-                if self._writer is None:
-                    self._writer = await self._engine.connect()
-                try:
-                    yield self._writer
-                    # The driver's transaction, which may have begun without SQLAlchemy's knowing.
-                    await statements.driver_of(self._writer).commit()
-                except BaseException:
-                    # Closing rolls back whatever state a failed commit left the connection in.
-                    writer, self._writer = self._writer, None
-                    await writer.invalidate()
-                    await writer.close()
+                yield
+
+    @asynccontextmanager
+    async def _writing(self) -> AsyncIterator[AsyncConnection]:
+        async with self._as_the_writer():
+            if self._writer is None:
+                self._writer = await self._engine.connect()
+            try:
+                yield self._writer
+                await self._writer.commit()
+            except BaseException:
+                # Closing rolls back whatever state a failed commit left the connection in.
+                writer, self._writer = self._writer, None
+                await writer.invalidate()
+                await writer.close()
+                raise
+
+    async def _directly(self, run: Callable[[sqlite3.Connection, T], R], batch: T) -> R:
+        """One transaction, on the event loop's own thread.
+
+        In another, each row would wait for the interpreter's lock while holding the store's.
+        """
+        give_up = time.monotonic() + WRITE_LOCK_SECONDS
+        while True:
+            try:
+                db = self._direct = self._direct or self._connect()
+                with db:
+                    return run(db, batch)
+            except sqlite3.Error as error:
+                self._disconnect()  # whatever state a failed commit left it in
+                if _code_of(error) != sqlite3.SQLITE_BUSY or time.monotonic() > give_up:
                     raise
+            await asyncio.sleep(BUSY_POLL_SECONDS)
+
+    def _connect(self) -> sqlite3.Connection:
+        db = sqlite3.connect(self.path, 0, isolation_level="IMMEDIATE", check_same_thread=False)
+        _configure(db, None)
+        return db
+
+    def _disconnect(self) -> None:
+        db, self._direct = self._direct, None
+        if db:
+            db.close()
 
     async def _read(
         self, statement: Executable, parameters: Mapping[str, Any] | None
@@ -112,13 +148,17 @@ class SqliteStore(SqlStore):
                 return (await connection.execute(statement, parameters)).all()
 
     async def _activate_all(self, batch: list[Activation]) -> list[LogInfo | Exception]:
-        async with self._writing() as connection:
-            return await statements.activate_all(connection, batch)
+        async with self._as_the_writer():
+            return await self._directly(statements.activate_all, batch)
+
+    async def _describe_all(self, keys: list[SessionKey]) -> list[LogInfo | None]:
+        with self._explained("read"):
+            return await self._directly(statements.describe_all, keys)
 
     async def _append_all(self, batch: list[Append]) -> list[Exception | None]:
         try:
-            async with self._writing() as connection:
-                await statements.append_all(connection, batch)
+            async with self._as_the_writer():
+                await self._directly(statements.append_all, batch)
         except statements.RefusedError:
             if len(batch) > 1:
                 raise  # the batcher finds which
@@ -127,9 +167,7 @@ class SqliteStore(SqlStore):
 
     async def _rows_with_keys(self, wanted: list[tuple[int, str]]) -> Iterable[Any]:
         with self._explained("read"):
-            # Only the batcher of lookups comes here, so there is one call at a time.
-            self._finder = self._finder or await self._engine.connect()
-            return await statements.rows_with_keys(self._finder, wanted)
+            return await self._directly(statements.rows_with_keys, wanted)
 
     async def size(self) -> int:
         with self._explained("read"):
@@ -168,9 +206,10 @@ class SqliteStore(SqlStore):
 
     async def close(self) -> None:
         await super().close()
-        for connection in filter(None, (self._writer, self._finder)):
-            await connection.close()
-        self._writer = self._finder = None
+        self._disconnect()
+        writer, self._writer = self._writer, None
+        if writer:
+            await writer.close()
         await self._engine.dispose()
 
     @contextmanager
@@ -182,7 +221,7 @@ class SqliteStore(SqlStore):
             raise self._explain(action, cause) from None
 
     def _explain(self, action: str, cause: BaseException | None) -> StoreError:
-        code = getattr(cause, "sqlite_errorcode", 0) & 0xFF  # the rest is a subcode
+        code = _code_of(cause)
         if code == sqlite3.SQLITE_NOTADB:
             return StoreError(
                 f"{self.path} is not a perdure store. Give perdure a file of its own."
@@ -214,6 +253,10 @@ class TemporaryStore(SqliteStore):
     async def close(self) -> None:
         await super().close()
         self._folder.cleanup()
+
+
+def _code_of(error: BaseException | None) -> int:
+    return getattr(error, "sqlite_errorcode", 0) & 0xFF  # the rest is a subcode
 
 
 def _configure(connection: Any, _: object) -> None:

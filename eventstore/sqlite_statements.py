@@ -1,18 +1,18 @@
 """What a turn runs on SQLite. Each write is in a transaction that no other writer overlaps."""
 
-from collections.abc import Iterable
-from typing import Any, cast
-
-import aiosqlite
-from sqlalchemy import bindparam, insert, update
-from sqlalchemy.ext.asyncio import AsyncConnection
+from sqlite3 import Connection
+from typing import Any
 
 from perdure.eventstore.errors import taken_over
 from perdure.eventstore.events import new_log_id, now_ms
-from perdure.eventstore.sql import GENERATION, LOGS_BY_KEY, Activation, key_lists, log_info, log_row
+from perdure.eventstore.sql import LOG_COLUMNS, Activation, plain_log_info
 from perdure.eventstore.store import Append, LogInfo, SessionKey, Summary
-from perdure.eventstore.tables import logs
 
+_ACTIVATE = """
+    INSERT INTO perdure_logs (agent, session_id, id, epoch, head, updated_at, status, title, stamp)
+    SELECT ?, ?, ?, 1, 0, ?, ?, '', 0 FROM perdure_owner WHERE generation = ?
+    ON CONFLICT (agent, session_id) DO UPDATE SET epoch = epoch + 1"""
+_DESCRIBE = f"SELECT {LOG_COLUMNS} FROM perdure_logs WHERE agent = ? AND session_id = ?"
 # The fence is this one's WHERE clause, so a commit needs no read before its writes.
 _ADVANCE_HEAD = """
     UPDATE perdure_logs
@@ -36,38 +36,23 @@ class RefusedError(Exception):
     """Rolls back a transaction in which some append failed its fence."""
 
 
-def driver_of(connection: AsyncConnection) -> aiosqlite.Connection:
-    assert connection.sync_connection is not None
-    return cast(aiosqlite.Connection, connection.sync_connection.connection.driver_connection)
+def activate_all(db: Connection, batch: list[Activation]) -> list[LogInfo | Exception]:
+    def activate(key: SessionKey, generation: int) -> LogInfo | None:
+        new = (*key, int(new_log_id(), 16), now_ms(), Summary().status, generation)
+        return _describe(db, key) if db.execute(_ACTIVATE, new).rowcount else None
+
+    return [activate(*each) or taken_over() for each in batch]
 
 
-async def activate_all(
-    connection: AsyncConnection, batch: list[Activation]
-) -> list[LogInfo | Exception]:
-    current = await connection.scalar(GENERATION)
-    rows = await connection.execute(LOGS_BY_KEY, key_lists([key for key, _ in batch]))
-    stored = {log.key: log for log in map(log_info, rows)}
-    raised: dict[SessionKey, LogInfo] = {}
-    results: list[LogInfo | Exception] = []
-    for key, generation in batch:
-        if generation != current:
-            results.append(taken_over())
-            continue
-        log = raised.get(key) or stored.get(key)
-        log = log or LogInfo(key, new_log_id(), 0, 0, now_ms(), Summary())
-        raised[key] = log._replace(epoch=log.epoch + 1)
-        results.append(raised[key])
-    if new := [log_row(log) for key, log in raised.items() if key not in stored]:
-        await connection.execute(insert(logs), new)
-    if old := [
-        {"log_id": log.id, "epoch": log.epoch} for key, log in raised.items() if key in stored
-    ]:
-        await connection.execute(update(logs).where(logs.c.id == bindparam("log_id")), old)
-    return results
+def describe_all(db: Connection, keys: list[SessionKey]) -> list[LogInfo | None]:
+    return [_describe(db, key) for key in keys]
 
 
-async def append_all(connection: AsyncConnection, batch: list[Append]) -> None:
-    driver = driver_of(connection)
+def _describe(db: Connection, key: SessionKey) -> LogInfo | None:
+    return next(map(plain_log_info, db.execute(_DESCRIBE, key).fetchall()), None)
+
+
+def append_all(db: Connection, batch: list[Append]) -> None:
     heads = []
     rows = []
     for (log_id, epoch, generation), expected, records, summary, _ in batch:
@@ -75,16 +60,13 @@ async def append_all(connection: AsyncConnection, batch: list[Append]) -> None:
         last = records[-1]
         heads.append((last.seq, last.at, *summary, log, epoch, expected, generation))
         rows += [(log, *record, record.checksum()) for record in records]
-    if (await driver.executemany(_ADVANCE_HEAD, heads)).rowcount != len(batch):
+    if db.executemany(_ADVANCE_HEAD, heads).rowcount != len(batch):
         raise RefusedError
-    await driver.executemany(_INSERT_EVENT, rows)
+    db.executemany(_INSERT_EVENT, rows)
     if saved := [(int(a.fence.log_id, 16), *a.checkpoint) for a in batch if a.checkpoint]:
-        await driver.executemany(_SAVE_CHECKPOINT, saved)
+        db.executemany(_SAVE_CHECKPOINT, saved)
 
 
-async def rows_with_keys(
-    connection: AsyncConnection, wanted: list[tuple[int, str]]
-) -> Iterable[Any]:
+def rows_with_keys(db: Connection, wanted: list[tuple[int, str]]) -> list[Any]:
     query = _FIND_EVENTS.format(pairs=", ".join(["(?, ?)"] * len(wanted)))
-    values = [value for pair in wanted for value in pair]
-    return await driver_of(connection).execute_fetchall(query, values)
+    return db.execute(query, [value for pair in wanted for value in pair]).fetchall()

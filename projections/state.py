@@ -14,6 +14,10 @@ from perdure.projections.transcript import WITH_MESSAGE, added_by
 FINISHED = ("completed", "failed", "cancelled")
 TITLE_CHARS = 80
 
+# The commonest events, which need not be tried against each case of `_session_changes`.
+_WITHIN_A_TURN = {ev.ModelChunk, ev.ModelDispatched, ev.RunStarted, ev.RunEnded}
+_WITHIN_A_TURN |= {ev.ToolRequested, ev.ToolDispatched, ev.ToolChunk, ev.ToolFinished}
+
 
 class Dispatch(NamedTuple):
     """One attempt at a model or tool call."""
@@ -98,10 +102,6 @@ class Turn(NamedTuple):
     trace: ev.Trace | None = None
     run_at: int = 0
 
-    @property
-    def finished(self) -> bool:
-        return self.status in FINISHED
-
 
 class Queued(NamedTuple):
     turn_id: str
@@ -127,7 +127,7 @@ class SessionState(NamedTuple):
 
     @property
     def open_turn(self) -> Turn | None:
-        return None if self.turn is None or self.turn.finished else self.turn
+        return None if (turn := self.turn) is None or turn.status in FINISHED else turn
 
     @property
     def status(self) -> str:
@@ -152,7 +152,7 @@ class SessionState(NamedTuple):
 
 def evolve(state: SessionState, entry: Entry) -> SessionState:
     """The state after one more event."""
-    changes = _session_changes(state, entry)
+    changes = {} if type(entry.payload) in _WITHIN_A_TURN else _session_changes(state, entry)
     if (turn := state.turn) and turn.id == entry.turn_id:
         changes["turn"] = turn = _evolve_turn(turn, entry)
     if isinstance(entry.payload, WITH_MESSAGE):
@@ -223,8 +223,8 @@ def _evolve_turn(turn: Turn, entry: Entry) -> Turn:
         case ev.UserMessage():
             return turn._replace(answered=None)
         case ev.RunStarted():
-            afresh = turn._replace(repairs=0, losses=0, backoff=Backoff(), error=None)
-            return afresh._replace(run_id=entry.run_id, run_at=entry.at, status="running")
+            afresh: Any = {"repairs": 0, "losses": 0, "backoff": Backoff(), "error": None}
+            return turn._replace(run_id=entry.run_id, run_at=entry.at, status="running", **afresh)
         case ev.ToolRequested(call=use, idempotent=idempotent, sequential=sequential):
             call = Call(use, idempotent, sequential=bool(sequential))
             return turn._replace(calls=(*turn.calls, call), tool_calls=turn.tool_calls + 1)

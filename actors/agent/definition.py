@@ -50,7 +50,7 @@ class Definition:
         return Dependencies(self.agent.deps)
 
     def policy(self, tool: Tool[..., Any]) -> Policy:
-        return Policy(tool.execution.over(self.agent.tool_execution), default_attempts=1)
+        return Policy(self.agent.tool_execution, tool.execution, default_attempts=1)
 
     async def deps(self) -> Any:
         with _blamed("Building the agent's deps"):

@@ -3,8 +3,6 @@
 import asyncio
 from collections import deque
 from collections.abc import Callable, Coroutine
-from itertools import groupby
-from operator import attrgetter
 from typing import Any
 
 from perdure.actors import limits
@@ -31,7 +29,7 @@ class Job:
         self.stops_at_once = True  # until a tool has started that is not idempotent
         self._changed = changed
         self._loop = asyncio.get_running_loop()
-        self._fragments: list[Fragment] = []
+        self._fragments: list[tuple[Fragment, list[str]]] = []
         self._notes: deque[str] = deque(maxlen=limits.UNSENT_PROGRESS_NOTES)
         self._unacknowledged: list[Chunk] = []
         self._chunks = 0
@@ -49,9 +47,12 @@ class Job:
         # Once a tool has begun, cancelling gives an ending too. So this is for the time before.
         self._task.add_done_callback(self._end_if_cancelled)
 
-    def emit(self, fragment: Fragment) -> None:
-        self._fragments.append(fragment)
-        if len(self._fragments) == 1:
+    def emit(self, shape: Fragment, text: str) -> None:
+        """Texts of one shape in a row become one chunk."""
+        if self._fragments and self._fragments[-1][0] == shape:
+            self._fragments[-1][1].append(text)
+        else:
+            self._fragments.append((shape, [text]))
             self._changed()
 
     def record(self, events: tuple[Payload, ...]) -> None:
@@ -114,12 +115,11 @@ class Job:
 
     def _seal(self) -> None:
         """Merge what came since the last report into numbered chunks, which then never change."""
-        fragments, self._fragments = self._fragments, []
-        for _, group in groupby(fragments, attrgetter("call_id", "thinking")):
-            same_block = list(group)
-            text = "".join([fragment.text for fragment in same_block])
-            self._keep(Streamed(self._chunks, same_block[-1]._replace(text=text)))
-        if notes := tuple(self._notes.popleft() for _ in range(len(self._notes))):
+        for shape, texts in self._fragments:
+            self._keep(Streamed(self._chunks, Fragment("".join(texts), *shape[1:])))
+        self._fragments.clear()
+        if self._notes:
+            notes = tuple(self._notes.popleft() for _ in range(len(self._notes)))
             self._keep(Progressed(self._chunks, notes))
 
     def _keep(self, chunk: Chunk) -> None:

@@ -131,13 +131,13 @@ class Step:
         point = hooks.SummaryChunk if self._summing_up else hooks.ReasoningChunk
         watched, shown = point in self._agent.hooks, request.options.stream is not False
 
-        def emit(fragment: Fragment) -> Awaitable[None] | None:
-            if shown and not (self._summing_up and fragment.call_id):
-                self._job.emit(fragment)
+        def emit(shape: Fragment, text: str) -> Awaitable[None] | None:
+            if shown and not (self._summing_up and shape.call_id):
+                self._job.emit(shape, text)
             if not watched:
                 return None
-            event = point(self._context, fragment.text, "thinking" if fragment.thinking else "text")
-            event.kind = "arguments" if fragment.call_id else event.kind
+            event = point(self._context, text, "thinking" if shape.thinking else "text")
+            event.kind = "arguments" if shape.call_id else event.kind
             return self._agent.hooks.notify(event)
 
         model, seconds = self._agent.models[self._model], self._policy.seconds

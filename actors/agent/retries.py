@@ -17,8 +17,10 @@ JITTER = 0.5
 class Policy:
     """An `ExecutionConfig` with the defaults filled in."""
 
-    def __init__(self, config: ExecutionConfig | None, *, default_attempts: int) -> None:
-        given = (config or ExecutionConfig()).model_dump(exclude_none=True)
+    def __init__(self, *configs: ExecutionConfig | None, default_attempts: int) -> None:
+        """Of several, the last that sets a value decides it."""
+        settings = [item for config in configs if config for item in vars(config).items()]
+        given = {name: value for name, value in settings if value is not None}
         timeout: float = given.get("timeout", 300)
         self.seconds = timeout if timeout < 1e10 else None
         self.max_backoff: float = given.get("max_backoff", 30)

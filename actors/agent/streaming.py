@@ -21,12 +21,13 @@ from perdure.projections.messages import (
     Usage,
 )
 
+_TEXT, _THINKING = Fragment(""), Fragment("", thinking=True)
+
 
 @dataclass
 class _Partial:
     kind: type[Block]
-    id: str = ""
-    name: str = ""
+    shape: Fragment  # all of a fragment but its text
     fragments: list[str] = field(default_factory=list)
     provider_data: dict[str, Any] | None = None
 
@@ -35,14 +36,14 @@ async def stream_reply(
     model: Model,
     request: ModelRequest,
     id: str,
-    emit: Callable[[Fragment], Awaitable[None] | None],
+    emit: Callable[[Fragment, str], Awaitable[None] | None],
 ) -> Message:
     """Its blocks are in the order in which they began. No call comes of a stream that raises."""
     reply = _Reply(id)
     # Closing the stream is what closes the model's request.
     async with aclosing(threads.iterate(model.stream, request)) as pieces:
         async for piece in pieces:
-            if (fragment := reply.add(piece)) and (notified := emit(fragment)):
+            if (grown := reply.add(piece)) and (notified := emit(grown.shape, grown.fragments[-1])):
                 await notified
     return reply.whole()
 
@@ -57,27 +58,27 @@ class _Reply:
         self._metadata: dict[str, str] = {}
         self._size = 0
 
-    def add(self, piece: object) -> Fragment | None:
+    def add(self, piece: object) -> _Partial | None:
+        """Returns the block that has a new fragment."""
         if isinstance(piece, str):
             if not piece:
                 self._grow(1)
                 return None
             if not self._blocks or self._blocks[-1].kind is not Text:
-                self._blocks.append(_Partial(Text))
-            return Fragment(self._extend(self._blocks[-1], piece))
+                self._blocks.append(_Partial(Text, _TEXT))
+            return self._extend(self._blocks[-1], piece)
         if isinstance(piece, ThinkingChunk):
-            thought = self._block(self._thoughts, piece, Thinking)
-            text = self._extend(thought, piece.text)
-            return Fragment(text, thinking=True) if text else None
+            thought = self._extend(self._block(self._thoughts, piece, Thinking), piece.text)
+            return thought if piece.text else None
         if isinstance(piece, ToolCallChunk):
             call = self._block(self._calls, piece, ToolUse)
             # The ids are our own: providers repeat theirs, or leave them out.
-            call.id = call.id or f"call_{self._id}_{len(self._calls) - 1}"
+            id = call.shape.call_id or f"call_{self._id}_{len(self._calls) - 1}"
             self._grow(len(piece.name))
-            call.name = storable(piece.name) or call.name
+            call.shape = Fragment("", id, storable(piece.name) or call.shape.name)
             if len(self._calls) > limits.CALLS_PER_REPLY:
                 raise ValueError(f"The reply has more than {limits.CALLS_PER_REPLY} tool calls.")
-            return Fragment(self._extend(call, piece.arguments), call.id, call.name)
+            return self._extend(call, piece.arguments)
         if isinstance(piece, Usage):
             self._usage = Usage() + piece  # never a subclass, which the session cannot load
             return None
@@ -100,15 +101,15 @@ class _Reply:
         self, known: dict[int, _Partial], piece: ThinkingChunk | ToolCallChunk, kind: type[Block]
     ) -> _Partial:
         if (block := known.get(piece.index)) is None:
-            self._blocks.append(block := known.setdefault(piece.index, _Partial(kind)))
+            self._blocks.append(block := known.setdefault(piece.index, _Partial(kind, _THINKING)))
         if piece.provider_data is not None:
             block.provider_data = piece.provider_data
         return block
 
-    def _extend(self, block: _Partial, text: str) -> str:
+    def _extend(self, block: _Partial, text: str) -> _Partial:
         self._grow(len(text) or 1)
         block.fragments.append(storable(text))
-        return block.fragments[-1]
+        return block
 
     def _grow(self, characters: int) -> None:
         self._size += characters
@@ -125,6 +126,7 @@ def _whole(block: _Partial) -> Block:
         raise ValueError(f"A model's provider_data must be {the_rule()}.")
     if block.kind is Thinking:
         return Thinking(thinking=text, provider_data=data)
+    id, name = block.shape.call_id or "", block.shape.name
     if (arguments := parse_arguments(text)) is None:
-        return ToolUse(id=block.id, name=block.name, content=text, provider_data=data)
-    return ToolUse(id=block.id, name=block.name, input=arguments, provider_data=data)
+        return ToolUse(id=id, name=name, content=text, provider_data=data)
+    return ToolUse(id=id, name=name, input=arguments, provider_data=data)

@@ -51,27 +51,28 @@ async def call(function: Callable[..., Any], *args: Any, **keywords: Any) -> Any
         raise RuntimeError(f"It raised {type(error).__name__}.") from error
 
 
-async def iterate(function: Callable[..., Any], *args: Any) -> AsyncGenerator[Any, None]:
+def iterate(function: Callable[..., Any], *args: Any) -> AsyncGenerator[Any, None]:
     """What a generator yields, sync or async. Closing this closes the generator."""
     if inspect.isasyncgenfunction(function):
-        pieces = function(*args)
-    else:
-        # One thread for all of it, since a blocking client may be tied to its thread.
-        thread = ThreadPoolExecutor(1, thread_name_prefix="model")
-        pieces = None
-        try:
-            pieces = await _in(thread, partial(function, *args))
-            if isinstance(pieces, Iterator | list | tuple) and not isinstance(
-                pieces, AsyncIterable
-            ):
-                step = partial(next, iter(pieces), _END)
-                while (piece := await _in(thread, step)) is not _END:
-                    yield piece
-                return
-        finally:
-            if not isinstance(pieces, AsyncIterable):
-                thread.submit(getattr(pieces, "close", bool))
-            thread.shutdown(wait=False)
+        return function(*args)
+    return _iterate_in_thread(partial(function, *args))
+
+
+async def _iterate_in_thread(function: Callable[[], Any]) -> AsyncGenerator[Any, None]:
+    # One thread for all of it, since a blocking client may be tied to its thread.
+    thread = ThreadPoolExecutor(1, thread_name_prefix="model")
+    pieces = None
+    try:
+        pieces = await _in(thread, function)
+        if isinstance(pieces, Iterator | list | tuple) and not isinstance(pieces, AsyncIterable):
+            step = partial(next, iter(pieces), _END)
+            while (piece := await _in(thread, step)) is not _END:
+                yield piece
+            return
+    finally:
+        if not isinstance(pieces, AsyncIterable):
+            thread.submit(getattr(pieces, "close", bool))
+        thread.shutdown(wait=False)
     if not isinstance(pieces, AsyncIterable):
         raise TypeError(f"A model must be a generator that yields its reply; got {pieces!r:.60}.")
     try:

@@ -27,6 +27,7 @@ from perdure.actors.effects import (
     RunTool,
 )
 from perdure.actors.errors import ConfigurationError
+from perdure.actors.pulse import Pulse
 from perdure.actors.settings import Settings
 from perdure.actors.telemetry import tools
 from perdure.actors.telemetry.context import Scene, acting_in
@@ -49,11 +50,7 @@ class _Desk:
         self.jobs: dict[int, Job] = {}
         self.listeners = 0
         self.heard_at = time.monotonic()
-        self.changed = asyncio.Event()
-
-    def notify(self) -> None:
-        self.changed.set()
-        self.changed = asyncio.Event()
+        self.changed = Pulse()
 
 
 class AgentWorker:
@@ -133,7 +130,7 @@ class AgentWorker:
 
     def _take(self, desk: _Desk, order: Order) -> None:
         desk.order = order
-        desk.notify()
+        desk.changed.fire()
         desk.memory.brief(order)
         wanted = {effect.dispatch.seq: effect for effect in order.effects}
         for seq in desk.jobs.keys() - wanted.keys():
@@ -142,7 +139,7 @@ class AgentWorker:
             # A job is kept until it is no longer listed, so one that is not here never started.
             if (job := desk.jobs.get(seq)) is None:
                 assert effect.dispatch.worker == self._id
-                job = desk.jobs[seq] = Job(effect, desk.notify)
+                job = desk.jobs[seq] = Job(effect, desk.changed.fire)
                 job.start(partial(self._perform, desk, effect, job))
             job.update(effect)
             if isinstance(effect, RunTool) and effect.stop:

@@ -40,7 +40,8 @@ class Decision:
 
     def emit(self, payload: Payload) -> None:
         """Add an event of the latest turn and run."""
-        self.emit_for(self.turn.id, self.turn.run_id, payload)
+        turn = self.turn
+        self.emit_for(turn.id, turn.run_id, payload)
 
     def emit_all(self, payloads: Iterable[Payload]) -> None:
         for payload in payloads:

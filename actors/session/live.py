@@ -1,7 +1,6 @@
 """A session in memory: decide, commit, and only then answer, publish and act."""
 
 import asyncio
-import contextlib
 import logging
 import time
 from collections import deque
@@ -12,6 +11,7 @@ from perdure.actors.channel import BrokenChannelError
 from perdure.actors.effects import Report
 from perdure.actors.errors import InputError, MovedError, StateError, UnavailableError, check_user
 from perdure.actors.limits import LARGE_CHARS, Limits
+from perdure.actors.pulse import Pulse
 from perdure.actors.session.commands import Activated, Fork, Receipt, Request, Say, Update
 from perdure.actors.session.decision import Decision, World
 from perdure.actors.session.links import AgentLinks
@@ -53,13 +53,17 @@ class _Draft:
         self.state = state
         self.records: list[Record] = []
         self.decided: list[tuple[Turn | None, Entry]] = []
+        self.large = False
         self._keys = keys
 
     def add(self, decision: Decision) -> list[Record]:
         self.state = decision.state
-        self.records += (new := [entry.encode() for entry in decision.entries])
+        self.records += (new := list(map(Entry.encode, decision.entries)))
         self.decided += zip(decision.turns, decision.entries, strict=True)
-        self._keys.update(record.key for record in new if record.key)
+        for record in new:
+            self.large |= len(record.data) > LARGE_CHARS
+            if record.key:
+                self._keys.add(record.key)
         return new
 
 
@@ -92,7 +96,7 @@ class LiveSession:
         self._asked: list[_Asked] = []  # stays here until answered
         self._reports: list[Report | Activated] = [Activated()]
         self._woken = asyncio.Event()
-        self._committed = asyncio.Event()
+        self._committed = Pulse()
         self._error: PerdureError | None = None
         self._task = asyncio.create_task(self._run())
 
@@ -114,7 +118,9 @@ class LiveSession:
         """Returns once there are events beyond `after`, or the turn has come to rest."""
         while True:
             self._check_open()
-            outcome = await self._outcome(turn_id) if turn_id else None
+            turn = self.state.turn
+            running = turn and turn.id == turn_id and turn.status == "running"
+            outcome = await self._outcome(turn_id) if turn_id and not running else None
             head = self.state.seq
             if outcome or (after is not None and after < head):
                 lacking = 0 if after is None else head - after
@@ -128,7 +134,7 @@ class LiveSession:
             return
         self._error = error
         self._task.cancel()
-        self._committed.set()
+        self._committed.fire()
         for asked in self._asked:
             _answer(asked, error)
         self._closed()
@@ -186,19 +192,23 @@ class LiveSession:
             self._fail(error)
 
     async def _sleep(self, until: int | None) -> None:
-        with contextlib.suppress(TimeoutError):
-            async with asyncio.timeout(until and (until - now_ms()) / 1000):
-                await self._woken.wait()
+        loop = asyncio.get_running_loop()
+        alarm = loop.call_later((until - now_ms()) / 1000, self.wake) if until else None
+        try:
+            await self._woken.wait()
+        finally:
+            if alarm:
+                alarm.cancel()
 
     async def _step(self) -> int:
         """Returns the time as of which it decided."""
         batch = self._asked.copy()
-        keys = [ev.request_key(asked.request.id) for asked in batch]
-        earlier = dict(zip(keys, await self._find_all(keys), strict=True))
+        requests = [asked.request for asked in batch]
+        earlier = await self._find_all([ev.request_key(each.id) for each in requests])
         reports, self._reports = self._reports, []
         working = [dispatch.worker for dispatch in self.state.dispatches]
         workers = self._links.workers(self._agent, self.fence.log_id, working)
-        stored = await self._stored_media([*reports, *(asked.request for asked in batch)])
+        stored = set(await self._find_all(media_keys([*reports, *requests])))
         # The workers come into it only at the end. So a dead one's last reports still count, and
         # nothing is dispatched that a command of the same batch stops.
         world = World(self._agent, now_ms(), new_id, None, stored, self._limits)
@@ -207,14 +217,16 @@ class LiveSession:
         for report in reports:
             draft.add(decide(draft.state, report, world))
         answers: list[Receipt | PerdureError | None] = []
-        for (request, _), key in zip(batch, keys, strict=True):
+        for request in requests:
+            key = ev.request_key(request.id)
             try:
-                if first := earlier[key]:
+                if first := earlier.get(key):
                     check_user(request.user, draft.state.user)
                     _check_same(request, first)
                 else:
                     new = await self._obey(draft, request, world)
-                    first = earlier[key] = next((each for each in new if each.key == key), None)
+                    if first := next((each for each in new if each.key == key), None):
+                        earlier[key] = first
                 answers.append(first and Receipt(self.fence.log_id, first.seq, first.turn_id))
             except (InputError, StateError, DamagedLogError) as error:
                 answers.append(error)
@@ -236,14 +248,12 @@ class LiveSession:
         if log is None or (log.id, log.epoch) != self.fence[:2]:
             raise FencedError
 
-    async def _stored_media(self, inputs: list[Report | Activated | Request]) -> set[str]:
-        keys = list({key for each in inputs for key in media_keys(each)})
-        return {key for key, found in zip(keys, await self._find_all(keys), strict=True) if found}
-
-    async def _find_all(self, keys: list[str]) -> list[Record | None]:
+    async def _find_all(self, keys: list[str]) -> dict[str, Record]:
         if not keys or not self.state.seq:
-            return [None] * len(keys)
-        return await asyncio.gather(*(self._store.find(self.fence.log_id, key) for key in keys))
+            return {}
+        finds = [self._store.find(self.fence.log_id, key) for key in keys]
+        found = await asyncio.gather(*finds) if len(keys) > 1 else [await finds[0]]
+        return {key: record for key, record in zip(keys, found, strict=True) if record}
 
     async def _obey(self, draft: _Draft, request: Request, world: World) -> list[Record]:
         state, copied = draft.state, []
@@ -255,6 +265,7 @@ class LiveSession:
                 state = evolve(state, ev.decode(record))
         decision = decide(state, request, world)
         draft.records += copied
+        draft.large |= bool(copied)
         return draft.add(decision)
 
     async def _commit(self, draft: _Draft) -> None:
@@ -274,10 +285,9 @@ class LiveSession:
         if due:
             self._checkpointed = state.seq
         self._recent += records
-        if any(len(record.data) > LARGE_CHARS for record in records):
+        if draft.large:
             self._recent.clear()  # watchers and workers then read the store
-        self._committed.set()
-        self._committed = asyncio.Event()
+        self._committed.fire()
 
     async def _append(self, append: Append) -> int | None:
         try:

@@ -160,8 +160,7 @@ def _end(d: Decision, ending: type[ev.TurnStopped], reason: str, error: str | No
 
 
 def _notice_lost_work(d: Decision) -> None:
-    turn, workers = d.state.open_turn, d.world.workers
-    if turn is None or workers is None:
+    if (workers := d.world.workers) is None or (turn := d.state.open_turn) is None:
         return
     if (model := turn.model) and model.dispatch.worker not in workers.alive and not turn.stopping:
         if turn.losses + 1 < limits.MODEL_ATTEMPTS:
@@ -176,7 +175,7 @@ def _notice_lost_work(d: Decision) -> None:
 
 def _expire_approvals(d: Decision) -> None:
     for call in d.state.turn.calls if d.state.turn else ():
-        if has_expired(d, call):
+        if call.request and has_expired(d, call):
             resolve(d, call)
             deny(d, call, "expiry", "Nobody approved it in time.")
 

@@ -98,14 +98,14 @@ def deadline(state: SessionState, after: int) -> int | None:
     return min((time for time in times if time > after), default=None)
 
 
-def media_keys(input: cmd.Request | Report | cmd.Activated) -> list[str]:
+def media_keys(inputs: list[cmd.Request | Report | cmd.Activated]) -> list[str]:
     """What must be looked up for `World.stored_media`."""
-    if isinstance(input, Report):
-        brought = getattr(input.news, "events", ())
-    elif isinstance(input, cmd.Request) and isinstance(input.command, cmd.Say):
-        brought = input.command.media
-    else:
-        return []
+    brought: list[object] = []
+    for each in inputs:
+        if isinstance(each, Report):
+            brought += getattr(each.news, "events", ())
+        elif isinstance(each, cmd.Request):
+            brought += getattr(each.command, "media", ())
     return [ev.media_key(each.id) for each in brought if isinstance(each, ev.MediaStored)]
 
 

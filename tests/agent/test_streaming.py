@@ -28,7 +28,10 @@ class Script:
         self.closed = False
 
     async def reply(self):
-        return await stream_reply(self, ModelRequest([HELLO]), "m1", self.emitted.append)
+        return await stream_reply(self, ModelRequest([HELLO]), "m1", self._emit)
+
+    def _emit(self, shape, text):
+        self.emitted.append(shape._replace(text=text))
 
     def stream(self, request):
         self.request = request

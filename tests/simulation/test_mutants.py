@@ -70,7 +70,7 @@ def show_before_the_commit(patch):
 
 def drop_deduplication(patch):
     async def find_nothing(_, keys):
-        return [None] * len(keys)
+        return {}
 
     patch(LiveSession, "_find_all", find_nothing)
 
