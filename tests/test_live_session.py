@@ -1,6 +1,8 @@
 """What one commit makes of reports and commands that arrive together. The test plays the worker."""
 
 import asyncio
+import gc
+import weakref
 
 import pytest
 
@@ -120,3 +122,24 @@ async def test_a_replaced_actor_does_not_say_that_there_is_nothing_to_interrupt(
         await stale.command(Request("2", Interrupt()))
 
     await store.close()
+
+
+async def test_a_closed_session_leaves_memory_without_a_collection():
+    store = await open_store("memory://")
+    log = await store.activate(SessionKey("helper", "chat"), generation=0)
+    fence = Fence(log.id, log.epoch, generation=0)
+    session = LiveSession(
+        store, Links(), log, fence, (SessionState(), 0), Limits(), Meter(), lambda: None
+    )
+    await session.command(Request("1", say("inject", "hi")))
+    gone = asyncio.Event()
+    weakref.finalize(session, gone.set)
+
+    gc.disable()
+    try:
+        session.close(MovedError())
+        del session
+        await asyncio.wait_for(gone.wait(), 30)
+    finally:
+        gc.enable()
+        await store.close()

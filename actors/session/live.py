@@ -134,6 +134,7 @@ class LiveSession:
             return
         self._error = error
         self._task.cancel()
+        del self._task  # its traceback will refer to this session
         self._committed.fire()
         for asked in self._asked:
             _answer(asked, error)

@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Callable, Reversible
 from itertools import takewhile
 from typing import NamedTuple
+from weakref import WeakMethod
 
 from perdure.actors.agent.worker import AgentWorker
 from perdure.actors.effects import Effect, Order, Report
@@ -31,7 +32,7 @@ class Orders:
     ) -> None:
         self._log = log
         self._links = links
-        self._heard = heard
+        self._heard = WeakMethod(heard)  # a cycle would keep a closed session until a collection
         self._briefed = replayed.seq
         # Whoever an earlier activation left working must hear from this one, if only to stop.
         self._standing: dict[str, _Standing | None] = {
@@ -70,7 +71,8 @@ class Orders:
             del self._standing[worker]
         else:
             reports = caller.ask(AgentWorker.fill, self._with_records(order, recent))
-            reports.add_done_callback(self._heard)
+            if heard := self._heard():
+                reports.add_done_callback(heard)
             self._standing[worker] = _Standing(order.effects, reports)
 
     def _with_records(self, order: Order, recent: Reversible[Record]) -> Order:
