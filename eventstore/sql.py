@@ -4,6 +4,7 @@ import asyncio
 from abc import abstractmethod
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
+from itertools import groupby
 from typing import Any
 
 from sqlalchemy import (
@@ -187,11 +188,11 @@ class SqlStore(EventStore):
         if types is not None:
             query = query.where(events.c.type.in_(types))
         query = query.order_by(events.c.seq.desc() if backward else events.c.seq).limit(limit)
-        return [_record(row) for row in await self._query(query)]
+        return [checked_record(row) for row in await self._query(query)]
 
     async def find(self, log_id: str, key: str) -> Record | None:
         row = await self._finds.submit((log_id, key))
-        return None if row is None else _record(row)
+        return None if row is None else checked_record(row)
 
     async def _find_all(self, pairs: list[tuple[str, str]]) -> list[Any]:
         wanted = [(int(log_id, 16), key) for log_id, key in pairs]
@@ -267,9 +268,10 @@ class SqlStore(EventStore):
 
     async def write_notes(self, notes: Mapping[str, str | None]) -> None:
         async with self._writing() as connection:
-            for name, value in sorted(notes.items()):
-                statement = _REMOVE_NOTE if value is None else _WRITE_NOTE
-                await connection.execute(statement, {"name": name, "value": value})
+            # In one order, so that two writers do not deadlock.
+            for removed, group in groupby(sorted(notes.items()), lambda note: note[1] is None):
+                rows = [{"name": name, "value": value} for name, value in group]
+                await connection.execute(_REMOVE_NOTE if removed else _WRITE_NOTE, rows)
 
     async def hidden_damage(self) -> list[Damage]:
         return await integrity.check_tables(self._query)
@@ -324,7 +326,7 @@ def plain_log_info(row: Any) -> LogInfo:
     return LogInfo(key, f"{id:016x}", epoch, head, updated_at, Summary(*summary))
 
 
-def _record(row: Any) -> Record:
+def checked_record(row: Any) -> Record:
     record = Record(*row[1:-1])
     if record.checksum() != row[-1]:
         raise DamagedLogError(

@@ -4,11 +4,19 @@ import asyncio
 import os
 import sqlite3
 import time
-from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import (
+    AsyncIterator,
+    Callable,
+    Collection,
+    Iterable,
+    Iterator,
+    Mapping,
+    Sequence,
+)
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any, TypeVar
+from typing import Any, Concatenate, ParamSpec, TypeVar
 
 from sqlalchemy import URL, Executable, NullPool, create_engine, event
 from sqlalchemy.exc import DBAPIError
@@ -17,16 +25,18 @@ from sqlalchemy.ext.asyncio import AsyncConnection, create_async_engine
 from perdure.eventstore import migrations, sqlite_integrity
 from perdure.eventstore import sqlite_statements as statements
 from perdure.eventstore.errors import DamagedLogError, StoreError
+from perdure.eventstore.events import Record
 from perdure.eventstore.file_ownership import FileOwnership
 from perdure.eventstore.locks import exclusive
-from perdure.eventstore.sql import Activation, SqlStore
-from perdure.eventstore.store import Append, Damage, LogInfo, SessionKey
+from perdure.eventstore.sql import Activation, SqlStore, checked_record
+from perdure.eventstore.store import PAGE, Append, Damage, LogInfo, SessionKey
 
-T = TypeVar("T")
+P = ParamSpec("P")
 R = TypeVar("R")
 
 WRITE_LOCK_SECONDS = 30
 BUSY_POLL_SECONDS = 0.01  # only a program other than perdure makes SQLite itself busy
+SHORT_READ = 1024  # events that a read may go through on the event loop's thread
 SCRUB_SECONDS = 1  # of waiting for readers, during which nobody can write
 OWNERSHIP_LOCK_SECONDS = 120  # held while Ray starts, and while a runtime drains
 
@@ -113,7 +123,12 @@ class SqliteStore(SqlStore):
                 await writer.close()
                 raise
 
-    async def _directly(self, run: Callable[[sqlite3.Connection, T], R], batch: T) -> R:
+    async def _directly(
+        self,
+        run: Callable[Concatenate[sqlite3.Connection, P], R],
+        *args: P.args,
+        **keywords: P.kwargs,
+    ) -> R:
         """One transaction, on the event loop's own thread.
 
         In another, each row would wait for the interpreter's lock while holding the store's.
@@ -123,7 +138,7 @@ class SqliteStore(SqlStore):
             try:
                 db = self._direct = self._direct or self._connect()
                 with db:
-                    return run(db, batch)
+                    return run(db, *args, **keywords)
             except sqlite3.Error as error:
                 self._disconnect()  # whatever state a failed commit left it in
                 if _code_of(error) != sqlite3.SQLITE_BUSY or time.monotonic() > give_up:
@@ -164,6 +179,26 @@ class SqliteStore(SqlStore):
                 raise  # the batcher finds which
             return [await self._explain_refusal(batch[0])]
         return [None] * len(batch)
+
+    async def read(
+        self,
+        log_id: str,
+        *,
+        after: int = 0,
+        through: int | None = None,
+        limit: int = PAGE,
+        backward: bool = False,
+        types: Collection[str] | None = None,
+    ) -> list[Record]:
+        if through is None or (limit if types is None else through - after) > SHORT_READ:
+            return await super().read(
+                log_id, after=after, through=through, limit=limit, backward=backward, types=types
+            )
+        await asyncio.sleep(0)  # or a scan of a long log would never let others run
+        bounds = (int(log_id, 16), after, through)
+        with self._explained("read"):
+            rows = await self._directly(statements.rows_between, bounds, limit, backward, types)
+        return list(map(checked_record, rows))
 
     async def _rows_with_keys(self, wanted: list[tuple[int, str]]) -> Iterable[Any]:
         with self._explained("read"):

@@ -1,5 +1,6 @@
 """What a turn runs on SQLite. Each write is in a transaction that no other writer overlaps."""
 
+from collections.abc import Collection
 from sqlite3 import Connection
 from typing import Any
 
@@ -26,6 +27,9 @@ _SAVE_CHECKPOINT = """
     INSERT INTO perdure_checkpoints (log_id, seq, version, data) VALUES (?, ?, ?, ?)
     ON CONFLICT (log_id)
     DO UPDATE SET seq = excluded.seq, version = excluded.version, data = excluded.data"""
+_READ_EVENTS = """
+    SELECT log_id, seq, type, version, at, turn_id, run_id, key, data, checksum FROM perdure_events
+    WHERE log_id = ? AND seq > ? AND seq <= ? {of_types} ORDER BY seq {order} LIMIT ?"""
 _FIND_EVENTS = """
     WITH wanted (log_id, key) AS (VALUES {pairs})
     SELECT log_id, seq, type, version, at, turn_id, run_id, key, data, checksum
@@ -65,6 +69,18 @@ def append_all(db: Connection, batch: list[Append]) -> None:
     db.executemany(_INSERT_EVENT, rows)
     if saved := [(int(a.fence.log_id, 16), *a.checkpoint) for a in batch if a.checkpoint]:
         db.executemany(_SAVE_CHECKPOINT, saved)
+
+
+def rows_between(
+    db: Connection,
+    bounds: tuple[int, ...],
+    limit: int,
+    backward: bool,
+    types: Collection[str] | None,
+) -> list[Any]:
+    of_types = "" if types is None else f"AND type IN ({', '.join('?' * len(types))})"
+    query = _READ_EVENTS.format(of_types=of_types, order="DESC" if backward else "")
+    return db.execute(query, (*bounds, *(types or ()), limit)).fetchall()
 
 
 def rows_with_keys(db: Connection, wanted: list[tuple[int, str]]) -> list[Any]:

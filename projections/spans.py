@@ -17,8 +17,9 @@ from perdure.projections import conventions as names
 from perdure.projections import events as ev
 from perdure.projections.messages import Message, Usage
 
-_UNREAD = (ev.MediaStored, ev.InputReceived, ev.TurnStarted, ev.Custom, ev.HookDecided)
-SPAN_TYPES = frozenset(each.type for each in ev.PAYLOADS if each not in _UNREAD)
+_UNREAD = {ev.SessionCreated, ev.MediaStored, ev.InputReceived, ev.TurnStarted, ev.RunEnded}
+_UNREAD |= {ev.ToolRequested, ev.Custom, ev.HookDecided}
+_SPAN_TYPES = frozenset(each.type for each in ev.PAYLOADS if each not in _UNREAD)
 _WAIT_ENDERS = (ev.RecoveryApplied, ev.ToolDecided)
 NAME_CHARS = 200  # a model may make up any name for a tool
 
@@ -50,7 +51,7 @@ def _digest(text: str, size: int) -> int:
 
 
 class Spans:
-    """Give it a log's events of `SPAN_TYPES`, starting between two runs.
+    """Give it a log's events of its `types`, starting between two runs.
 
     Args:
         content: Whether prompts, arguments, results and the text of errors go into the spans.
@@ -58,6 +59,7 @@ class Spans:
     """
 
     def __init__(self, log: LogInfo, content: bool, stopped: Entry | None = None) -> None:
+        self.types = _SPAN_TYPES if content else _SPAN_TYPES - {ev.UserMessage.type}
         self._log = log
         self._content = content
         self._stopped = stopped

@@ -10,7 +10,7 @@ from perdure.eventstore.store import EventStore
 from perdure.projections import events as ev
 from perdure.projections.messages import INPUT_KIND, InputKind, Message, Usage
 from perdure.projections.replay import replay
-from perdure.projections.state import SessionState
+from perdure.projections.state import SessionState, Turn
 from perdure.projections.transcript import transcript
 
 
@@ -96,18 +96,27 @@ def stated_by(entry: Entry) -> TurnState | None:
 
 def live_turns(state: SessionState) -> dict[str, TurnState]:
     """The latest turn and the queued ones. Any other is finished."""
-    turns = [TurnState(turn_id=each.turn_id, status="queued") for each in state.queue]
-    if turn := state.turn:
-        latest = TurnState(
-            turn_id=turn.id,
-            run_id=turn.run_id,
-            status=turn.status,
-            stopping=turn.stopping,
-            reason=None if turn.status == "running" else turn.reason,
-            error=turn.error,
-        )
-        turns.insert(0, latest)
+    queued = [TurnState(turn_id=each.turn_id, status="queued") for each in state.queue]
+    turns = [_state_of(state.turn), *queued] if state.turn else queued
     return {each.turn_id: each for each in turns}
+
+
+def live_turn(state: SessionState, turn_id: str | None) -> TurnState | None:
+    if state.turn and state.turn.id == turn_id:
+        return _state_of(state.turn)
+    queued = turn_id and is_live(state, turn_id)
+    return TurnState(turn_id=turn_id, status="queued") if turn_id and queued else None
+
+
+def _state_of(turn: Turn) -> TurnState:
+    return TurnState(
+        turn_id=turn.id,
+        run_id=turn.run_id,
+        status=turn.status,
+        stopping=turn.stopping,
+        reason=None if turn.status == "running" else turn.reason,
+        error=turn.error,
+    )
 
 
 def waiting(state: SessionState) -> list[Waiting]:
@@ -148,7 +157,7 @@ def live_outcome(state: SessionState, turn_id: str) -> Outcome | None:
 
 async def read_turn(store: EventStore, log_id: str, head: int, turn_id: str) -> TurnState | None:
     state, _ = await replay(store, log_id, head)
-    if turn := live_turns(state).get(turn_id):
+    if turn := live_turn(state, turn_id):
         return turn
     ending = await store.find(log_id, ev.turn_key(turn_id))
     return stated_by(ev.decode(ending)) if ending else None

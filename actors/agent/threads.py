@@ -54,7 +54,8 @@ async def call(function: Callable[..., Any], *args: Any, **keywords: Any) -> Any
 def iterate(function: Callable[..., Any], *args: Any) -> AsyncGenerator[Any, None]:
     """What a generator yields, sync or async. Closing this closes the generator."""
     if inspect.isasyncgenfunction(function):
-        return function(*args)
+        pieces: AsyncGenerator[Any, None] = function(*args)
+        return pieces
     return _iterate_in_thread(partial(function, *args))
 
 

@@ -9,7 +9,7 @@ from perdure.eventstore.store import SessionKey
 from perdure.projections.events import MediaStored, Trace
 from perdure.projections.messages import InputKind, Part
 from perdure.projections.permissions import Rule
-from perdure.projections.turns import Outcome
+from perdure.projections.turns import Outcome, TurnState
 
 
 class Say(NamedTuple):
@@ -92,6 +92,7 @@ class Receipt(NamedTuple):
     log_id: str
     seq: int
     turn_id: str | None
+    turn: TurnState | None = None  # where that stands now, unless it is long over
 
 
 class Update(NamedTuple):

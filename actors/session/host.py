@@ -16,7 +16,7 @@ from perdure.actors.telemetry.measuring import Meter
 from perdure.eventstore.errors import StoreError
 from perdure.eventstore.store import EventStore, Fence, SessionKey
 from perdure.projections.replay import replay
-from perdure.projections.turns import Outcome
+from perdure.projections.turns import Outcome, live_turn
 
 DRAIN_POLL_SECONDS = 0.02
 
@@ -99,7 +99,9 @@ class SessionHost:
     # Clients call these.
 
     async def command(self, key: SessionKey, request: Request) -> Receipt | None:
-        return await self._session(key).command(request)
+        session = self._session(key)
+        receipt = await session.command(request)
+        return receipt and receipt._replace(turn=live_turn(session.state, receipt.turn_id))
 
     async def call(self, key: SessionKey, request: Request) -> Outcome:
         """A command and the outcome of its turn, in one round trip."""

@@ -96,26 +96,15 @@ def _attached(new: Any) -> Iterator[None]:
 
 
 def _context_of(scene: Scene) -> Any:
-    from opentelemetry import trace
+    from opentelemetry.trace import set_span_in_context
 
-    provider = environment.own_provider()
-    span = span_context(scene.trace_id, scene.span_id, scene.caller, provider and provider.sampler)
-    return trace.set_span_in_context(trace.NonRecordingSpan(span))
+    from perdure.actors.telemetry.parents import LateSpan, span_context
 
+    def describe() -> Any:
+        sampler = (provider := environment.own_provider()) and provider.sampler
+        return span_context(scene.trace_id, scene.span_id, scene.caller, sampler)
 
-def span_context(trace_id: int, span_id: int, caller: Trace | None, sampler: Any) -> Any:
-    """The standard samplers go by the trace's id and its caller, so all processes agree."""
-    from opentelemetry import trace
-    from opentelemetry.context import Context
-
-    state, sampled, parent = None, True, Context()
-    if caller:
-        state, sampled = trace.TraceState.from_header([caller.state or ""]), caller.sampled
-        theirs = trace.SpanContext(trace_id, caller.span_id, True, trace.TraceFlags(sampled), state)
-        parent = trace.set_span_in_context(trace.NonRecordingSpan(theirs), parent)
-    if sampler:
-        sampled = sampler.should_sample(parent, trace_id, "invoke_agent").decision.is_sampled()
-    return trace.SpanContext(trace_id, span_id, False, trace.TraceFlags(sampled), state)
+    return set_span_in_context(LateSpan(describe))
 
 
 def add_log_ids(record: logging.LogRecord) -> bool:

@@ -3,17 +3,25 @@
 from collections.abc import Iterator, Sequence
 from importlib.metadata import version
 
+from opentelemetry.sdk.resources import Resource
 from opentelemetry.sdk.trace import ReadableSpan, TracerProvider
 from opentelemetry.sdk.trace.export import SpanExportResult
 from opentelemetry.sdk.util.instrumentation import InstrumentationScope
 from opentelemetry.trace import SpanContext, SpanKind, Status, StatusCode
 
 from perdure.actors.telemetry import environment
-from perdure.actors.telemetry.context import span_context
+from perdure.actors.telemetry.parents import span_context
 from perdure.projections.spans import Span
 
 SCOPE = InstrumentationScope("perdure", version("perdure"))
 _UNSET = Status()
+
+
+class _Resource(Resource):
+    """An exporter groups spans by their resource, whose own hash encodes it as JSON each time."""
+
+    def __hash__(self) -> int:
+        return 0
 
 
 class Exporters:
@@ -22,7 +30,8 @@ class Exporters:
     def __init__(self) -> None:
         self._exporters = environment.exporters("traces")
         # It only holds the resource and the sampler.
-        self._provider = TracerProvider(resource=environment.resource(), shutdown_on_exit=False)
+        resource = _Resource((given := environment.resource()).attributes, given.schema_url)
+        self._provider = TracerProvider(resource=resource, shutdown_on_exit=False)
 
     def send(self, spans: Sequence[Span]) -> bool:
         """The first decides, and the others follow it, so that a retry repeats nothing to them."""

@@ -15,7 +15,7 @@ from perdure.eventstore.errors import DamagedLogError, StoreError
 from perdure.eventstore.events import Entry, now_ms
 from perdure.eventstore.store import EventStore, LogInfo
 from perdure.projections import events as ev
-from perdure.projections.spans import SPAN_TYPES, Span, Spans
+from perdure.projections.spans import Span, Spans
 
 SINCE = "trace/since"
 """When tracing was switched on. Runs that ended earlier are left to `perdure trace`."""
@@ -55,7 +55,7 @@ async def runs_of(
     store: EventStore, log: LogInfo, fold: Spans, after: int, through: int
 ) -> AsyncIterator[tuple[list[Span], Entry]]:
     """Each run's spans, with the event that ended it."""
-    async for record in store.scan(log.id, after=after, through=through, types=SPAN_TYPES):
+    async for record in store.scan(log.id, after=after, through=through, types=fold.types):
         if spans := fold.apply(entry := ev.decode(record)):
             yield spans, entry
 
@@ -177,7 +177,7 @@ class Traces:
     async def _stopped_at(self, log: LogInfo, position: str | None) -> Entry | None:
         """The last event that was sent, unless a restore has put another in its place."""
         seq, at = map(int, (position or "0 0").split())
-        found = await self._store.read(log.id, after=seq - 1, limit=1) if seq else []
+        found = await self._store.read(log.id, after=seq - 1, through=seq) if seq else []
         return ev.decode(found[0]) if found and found[0].at == at else None
 
     async def _range(self, log: LogInfo, after: int) -> tuple[int, int]:

@@ -19,7 +19,7 @@ async def submit(target: ForSession, body: schemas.Submission, request: Request)
     """Queue a turn. The first command creates the session."""
     with continuing(request.headers):
         turn = await target.session.submit(body.message, request_id=body.request_id)
-    return await target.views.task(turn.id)
+    return await target.views.task(turn)
 
 
 @router.post("/steer")
@@ -43,7 +43,7 @@ async def answer(target: ForSession, body: schemas.Answer) -> schemas.Task:
     """Answer a pending request of kind `question` or `external_execution`."""
     # As text, so that `true` cannot pass for an approval.
     turn = await target.session.respond(body.request_id, as_text(body.output))
-    return await target.views.task(turn.id)
+    return await target.views.task(turn)
 
 
 @router.post("/approvals")
@@ -54,7 +54,7 @@ async def approve(target: ForSession, body: schemas.Approval) -> schemas.Task:
     reason, rules = _unless_blank(body.reason), body.rules or ()
     verdict = Approve(body.arguments, reason, rules) if body.approved else Deny(reason, rules)
     turn = await target.session.respond(body.request_id, verdict)
-    return await target.views.task(turn.id)
+    return await target.views.task(turn)
 
 
 @router.post("/reconcile")
@@ -67,7 +67,7 @@ async def reconcile(target: ForSession, body: schemas.Reconciliation) -> schemas
     turn = await target.session.reconcile(
         body.call_id, result=result, error=body.error, rerun=body.rerun, reason=reason
     )
-    return await target.views.task(turn.id)
+    return await target.views.task(turn)
 
 
 @router.post("/interrupt")
@@ -83,7 +83,7 @@ async def interrupt(
 async def resume(target: ForSession, turn_id: str) -> schemas.Task:
     """Continue the latest turn after an interrupt or a failure, in a new run."""
     turn = await target.session.resume(turn_id=turn_id)
-    return await target.views.task(turn.id)
+    return await target.views.task(turn)
 
 
 @router.post("/cancel")

@@ -15,6 +15,7 @@ from sse_starlette import ServerSentEvent
 from perdure import following, reading
 from perdure.actors.driver import Driver
 from perdure.actors.errors import UnavailableError
+from perdure.actors.pulse import Pulse
 from perdure.eventstore.errors import DamagedLogError, PerdureError, StoreError
 from perdure.eventstore.events import Record
 from perdure.eventstore.store import PAGE, LogInfo, SessionKey
@@ -87,7 +88,7 @@ class _Feed:
         self._head = after
         self._recent: deque[bytes] = deque()
         self._recent_bytes = 0
-        self._moved = asyncio.Event()
+        self._moved = Pulse()
         self._error: PerdureError | None = None
         self.task = asyncio.create_task(self._follow())
 
@@ -124,7 +125,7 @@ class _Feed:
         except PerdureError as error:
             self._error = error
         finally:
-            self._moved.set()
+            self._moved.fire()
 
     def _publish(self, frame: bytes) -> None:
         self._head += 1
@@ -132,8 +133,7 @@ class _Feed:
         self._recent_bytes += len(frame)
         while self._recent_bytes > RECENT_BYTES:
             self._recent_bytes -= len(self._recent.popleft())
-        self._moved.set()
-        self._moved = asyncio.Event()
+        self._moved.fire()
 
     def _encode(self, record: Record, changes: Changes) -> bytes:
         frame = StreamFrame.folding(self._log.id, record, changes)

@@ -13,6 +13,7 @@ from perdure.projections.snapshot import empty_snapshot, read_page, snapshot_of
 from perdure.projections.turns import read_turn
 from perdure.server.retries import read_retries
 from perdure.server.schemas import Accepted, Envelope, Frame, History, SessionSnapshot, Task
+from perdure.turn import AsyncTurn
 
 TRACE_FRAMES = 80
 
@@ -48,9 +49,11 @@ class Views:
             records = self._store.scan(log.id, after=seq, through=min(seq + limit, log.head))
             return [Envelope.of(log.id, record) async for record in records]
 
-    async def task(self, turn_id: str) -> Task:
+    async def task(self, handle: AsyncTurn) -> Task:
+        if turn := handle._receipt.turn:
+            return Task.of(turn)
         async with self._log() as log:
-            if log and (turn := await read_turn(self._store, log.id, log.head, turn_id)):
+            if log and (turn := await read_turn(self._store, log.id, log.head, handle.id)):
                 return Task.of(turn)
         raise _deleted()
 
