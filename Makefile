@@ -34,7 +34,10 @@ lint: install
 	$(BIN)/lint-imports
 
 bench: .venv/.peers-installed
-	$(BIN)/python -m benchmarks
+	mkdir -p .cache
+	$(BIN)/python -m benchmarks --json .cache/systems.json
+	$(BIN)/python -m benchmarks.scale --soak 20 --json .cache/scale.json
+	$(BIN)/python -m benchmarks.plots .cache/systems.json .cache/scale.json --into .cache
 	$(BIN)/python -m benchmarks.streams
 	$(BIN)/python -m benchmarks.recovery
 	$(BIN)/python -m benchmarks.cluster

@@ -1,83 +1,87 @@
-"""Run every system side by side: `python -m benchmarks [--rounds N]`."""
+"""The benchmark turn on every system, side by side: `python -m benchmarks`."""
 
 import argparse
-import asyncio
 import json
-import os
-import platform
+import shutil
 import statistics
-import subprocess
 import sys
-from importlib.metadata import version
+import time
 from pathlib import Path
-from pkgutil import resolve_name
-from tempfile import TemporaryDirectory
 
-from rich.console import Console
-from rich.table import Table
+from benchmarks import machine, report
+from benchmarks.backends import Backends
+from benchmarks.measures import MEASURES, Figures, Run
+from benchmarks.systems import SYSTEMS, System, versions
+from benchmarks.worker import warm_worker
 
-from benchmarks.workload import measure, measure_growth
-
-SYSTEMS = {
-    "perdure": "benchmarks.on_perdure:system",
-    "LangGraph": "benchmarks.on_langgraph:usual",
-    "LangGraph, bare, async": "benchmarks.on_langgraph:bare_async",
-    "LangGraph, bare, blocking": "benchmarks.on_langgraph:bare_blocking",
-}
-GROWTH_MARKS = [100, 200, 400]
-Figures = dict[str, float]
+SLOW_HISTORY_SECONDS = 10
 
 
-async def run_here(system: str, growth: bool) -> Figures:
-    # Not the system's temporary folder, which may be in memory, where a sync costs nothing.
-    with TemporaryDirectory(dir=".", prefix=".bench-") as folder:
-        store = Path(folder, "store.db")
-        async with resolve_name(SYSTEMS[system])(store) as turn:
-            if growth:
-                return await measure_growth(turn, store, GROWTH_MARKS)
-            return await measure(turn)
-
-
-def run_apart(system: str, *flags: str) -> Figures:
-    command = [sys.executable, "-m", "benchmarks", "--only", system, *flags]
-    figures: Figures = json.loads(subprocess.check_output(command))
-    print(f"{system}: { ({name: round(n, 1) for name, n in figures.items()}) }", file=sys.stderr)
+def run_once(system: System, backends: Backends, measures: list[str]) -> Figures:
+    started, figures = time.monotonic(), {}
+    with (
+        backends.new(system.backend) as backend,
+        warm_worker(system.form, backend.address, backend.variables) as worker,
+    ):
+        for name in measures:
+            figures |= MEASURES[name](Run(system, backend, worker))
+    brief = {name: round(n, 1) for name, n in figures.items() if isinstance(n, float)}
+    print(f"{system.title} ({time.monotonic() - started:.0f} s): {brief}", file=sys.stderr)
     return figures
 
 
-def compare(rounds: int) -> None:
-    # Interleaved, so that a slow minute of the machine costs every system alike.
-    runs = [{system: run_apart(system) for system in SYSTEMS} for _ in range(rounds)]
-    p50 = {s: statistics.median(run[s]["p50_ms"] for run in runs) for s in SYSTEMS}
-    rate = {s: statistics.median(run[s]["turns_per_second"] for run in runs) for s in SYSTEMS}
-    marks = " / ".join(map(str, GROWTH_MARKS))
-    table = Table("", "p50, ms", "perdure's", "turns/s", "perdure's", f"kB a turn, to {marks}")
-    for system in SYSTEMS:
-        table.add_row(
-            system,
-            f"{p50[system]:.1f}",
-            f"{p50['perdure'] / p50[system]:.2f} times",
-            f"{rate[system]:.0f}",
-            f"{rate['perdure'] / rate[system]:.1f} times",
-            " / ".join(f"{size / 1000:.1f}" for size in run_apart(system, "--growth").values()),
-        )
-    Console(width=120).print(
-        table,
-        f"Medians of {rounds} rounds on {os.cpu_count()} cores, Python "
-        f"{platform.python_version()}, Ray {version('ray')}, LangGraph {version('langgraph')}.",
-    )
+def compare(names: list[str], measures: list[str], rounds: int, patient: bool) -> list[Figures]:
+    runs: dict[str, list[Figures]] = {name: [] for name in names}
+    with Backends() as backends:
+        for number in range(rounds):
+            # Interleaved, and back and forth, so that a slow minute costs every system alike.
+            for name in names[:: -1 if number % 2 else 1]:
+                spent = sum(runs[name][0].get("ms_by_turn", ())) / 1000 if number else 0
+                skipped = "history" if spent > SLOW_HISTORY_SECONDS and not patient else None
+                wanted = [each for each in MEASURES if each in measures and each != skipped]
+                if wanted:
+                    runs[name].append(run_once(SYSTEMS[name], backends, wanted))
+    return [
+        {"name": name, **SYSTEMS[name]._asdict(), **medians(runs[name]), "rounds": runs[name]}
+        for name in names
+    ]
+
+
+def medians(runs: list[Figures]) -> Figures:
+    found: Figures = {}
+    for name, first in runs[0].items():
+        values = [run[name] for run in runs if name in run]
+        if isinstance(first, list):
+            found[name] = [statistics.median(each) for each in zip(*values, strict=True)]
+        else:
+            found[name] = statistics.median(values)
+    return found
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rounds", type=int, default=5)
-    parser.add_argument("--only", choices=SYSTEMS, help="run one system once, and print JSON")
-    parser.add_argument("--growth", action="store_true", help="with --only: measure storage")
+    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--systems", nargs="+", choices=SYSTEMS, default=list(SYSTEMS))
+    parser.add_argument("--measures", nargs="+", choices=MEASURES, default=list(MEASURES))
+    parser.add_argument(
+        "--patient",
+        action="store_true",
+        help=f"repeat the long conversation even where it takes over {SLOW_HISTORY_SECONDS} s",
+    )
+    parser.add_argument("--json", type=Path, metavar="FILE", help="also write the figures here")
     options = parser.parse_args()
-    if options.only:
-        print(json.dumps(asyncio.run(run_here(options.only, options.growth))))
-    else:
-        compare(options.rounds)
+    if options.rounds < 1:
+        parser.error("it takes at least 1 round")
+    names = list(dict.fromkeys(options.systems))
+    if not shutil.which("temporal"):
+        print("Without `temporal` on the path, Temporal is left out.", file=sys.stderr)
+        names = [name for name in names if SYSTEMS[name].backend != "temporal"]
+    machine.drop_foreign_settings()
+    rows = compare(names, options.measures, options.rounds, options.patient)
+    results = {"rounds": options.rounds, "machine": versions(names), "systems": rows}
+    if options.json:
+        options.json.write_text(json.dumps(results))
+    report.show(results)
 
 
 main()

@@ -1,64 +1,74 @@
 """The benchmark turn on LangGraph, synced at every step. It stores no chunks.
 
 `usual` is the agent as LangGraph's documentation builds it: `MessagesState` and `ToolNode`. The
-`bare` forms are as cheap as it gets: plain dictionaries for messages and a function for the tool,
-with no schema or argument check. None goes through a LangChain model class.
+`bare` forms are as cheap as it gets: plain dictionaries in a `DeltaChannel`, and a function for
+the tool, with no schema or argument check. None goes through a LangChain model class.
 """
 
-import operator
 import sqlite3
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, closing
-from pathlib import Path
 from typing import Annotated, Any, TypedDict
 
 import aiosqlite
-from langchain_core.messages import AIMessage
+from langchain_core.messages import AIMessage, HumanMessage
 from langchain_core.tools import tool
+from langgraph.channels import DeltaChannel
+from langgraph.checkpoint.postgres.aio import AsyncPostgresSaver
 from langgraph.checkpoint.sqlite import SqliteSaver
 from langgraph.checkpoint.sqlite.aio import AsyncSqliteSaver
 from langgraph.graph import END, START, MessagesState, StateGraph
 from langgraph.prebuilt import ToolNode, tools_condition
 from langgraph.types import StreamWriter
 
-from benchmarks.workload import CHUNKS, TOOL_RESULT, Turn, wants_tool
+from benchmarks.workload import (
+    CHUNKS,
+    TOOL_RESULT,
+    Plain,
+    Turn,
+    reply_to,
+    request,
+    tool_result,
+    wants_tool,
+)
 
+WRITES_PER_SNAPSHOT = 100
 PRAGMAS = "PRAGMA journal_mode=WAL; PRAGMA synchronous=FULL;"
 
 
+def extend(messages: list[Plain], writes: Any) -> list[Plain]:
+    return messages + [message for write in writes for message in write]
+
+
 class State(TypedDict):
-    messages: Annotated[list[dict[str, Any]], operator.add]
+    messages: Annotated[list[Plain], DeltaChannel(extend, snapshot_frequency=WRITES_PER_SNAPSHOT)]
 
 
-def model(state: State, writer: StreamWriter) -> State:
-    messages = state["messages"]
-    latest = next(message for message in reversed(messages) if message["role"] == "user")
+# Their state has no type of its own, or LangGraph would take its channels from that.
+def model(state: Any, writer: StreamWriter) -> Any:
     for chunk in CHUNKS:
         writer(chunk)
-    reply: dict[str, Any] = {"role": "assistant", "content": "".join(CHUNKS)}
-    if wants_tool(len(messages), latest["content"]):
-        reply["tool_calls"] = [{"id": "1", "name": "lookup", "args": {"topic": "weather"}}]
-    return {"messages": [reply]}
+    return {"messages": [reply_to(state["messages"])]}
 
 
-def lookup(state: State) -> State:
-    return {"messages": [{"role": "tool", "tool_call_id": "1", "content": TOOL_RESULT}]}
+def lookup(state: Any) -> Any:
+    return {"messages": [tool_result()]}
 
 
-def route(state: State) -> str:
+def route(state: Any) -> str:
     return "tools" if "tool_calls" in state["messages"][-1] else END
 
 
 # An async graph would run plain functions in threads.
-async def async_model(state: State, writer: StreamWriter) -> State:
+async def async_model(state: Any, writer: StreamWriter) -> Any:
     return model(state, writer)
 
 
-async def async_lookup(state: State) -> State:
+async def async_lookup(state: Any) -> Any:
     return lookup(state)
 
 
-async def async_route(state: State) -> str:
+async def async_route(state: Any) -> str:
     return route(state)
 
 
@@ -70,36 +80,37 @@ def _graph(state: type, saver: Any, *functions: Any) -> Any:
     return graph.compile(checkpointer=saver)
 
 
-def _arguments(session: str, message: str) -> dict[str, Any]:
+def _arguments(session: str, message: object) -> dict[str, Any]:
     return {
-        "input": {"messages": [{"role": "user", "content": message}]},
+        "input": {"messages": [message]},
         "config": {"configurable": {"thread_id": session}},
         "durability": "sync",
     }
 
 
 @asynccontextmanager
-async def bare_async(store: Path) -> AsyncIterator[Turn]:
-    async with aiosqlite.connect(store) as db:
-        await db.executescript(PRAGMAS)
-        graph = _graph(State, AsyncSqliteSaver(db), async_model, async_lookup, async_route)
+async def bare_on_sqlite(store: str) -> AsyncIterator[Turn]:
+    """Blocking, and one turn after another, which is faster here than async or threads."""
+    with closing(sqlite3.connect(store, timeout=60, check_same_thread=False)) as db:
+        db.executescript(PRAGMAS)
+        graph = _graph(State, SqliteSaver(db), model, lookup, route)
 
         async def turn(session: str, message: str) -> str:
-            state = await graph.ainvoke(**_arguments(session, message))
+            state = graph.invoke(**_arguments(session, request(message)))
             return str(state["messages"][-1]["content"])
 
         yield turn
 
 
 @asynccontextmanager
-async def bare_blocking(store: Path) -> AsyncIterator[Turn]:
-    with closing(sqlite3.connect(store, check_same_thread=False)) as db:
-        db.executescript(PRAGMAS)
-        graph = _graph(State, SqliteSaver(db), model, lookup, route)
+async def bare_on_postgres(url: str) -> AsyncIterator[Turn]:
+    async with AsyncPostgresSaver.from_conn_string(url) as saver:
+        await saver.setup()
+        graph = _graph(State, saver, async_model, async_lookup, async_route)
 
-        # One turn after another. The model takes no time, so threads have no waiting to overlap.
         async def turn(session: str, message: str) -> str:
-            return str(graph.invoke(**_arguments(session, message))["messages"][-1]["content"])
+            state = await graph.ainvoke(**_arguments(session, request(message)))
+            return str(state["messages"][-1]["content"])
 
         yield turn
 
@@ -125,13 +136,14 @@ async def usual_route(state: MessagesState) -> str:
 
 
 @asynccontextmanager
-async def usual(store: Path) -> AsyncIterator[Turn]:
-    async with aiosqlite.connect(store) as db:
+async def usual(store: str) -> AsyncIterator[Turn]:
+    async with aiosqlite.connect(store, timeout=60) as db:
         await db.executescript(PRAGMAS)
         saver = AsyncSqliteSaver(db)
         graph = _graph(MessagesState, saver, usual_model, ToolNode([lookup_tool]), usual_route)
 
         async def turn(session: str, message: str) -> str:
-            return str((await graph.ainvoke(**_arguments(session, message)))["messages"][-1].text)
+            state = await graph.ainvoke(**_arguments(session, HumanMessage(message)))
+            return str(state["messages"][-1].text)
 
         yield turn

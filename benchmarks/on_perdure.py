@@ -22,12 +22,17 @@ async def model(messages: Sequence[Message]) -> AsyncIterator[str | ToolCall]:
         yield ToolCall("lookup", {"topic": "weather"})
 
 
+agent = Agent("bench", model=FunctionModel(model), tools=[lookup])
+
+
+def turn_on(runtime: AsyncRuntime, agent: Agent) -> Turn:
+    async def turn(session: str, message: str) -> str:
+        return (await runtime.session(agent, session).call(message)).text
+
+    return turn
+
+
 @asynccontextmanager
-async def system(store: Path) -> AsyncIterator[Turn]:
-    agent = Agent("bench", model=FunctionModel(model), tools=[lookup])
+async def system(store: str | Path) -> AsyncIterator[Turn]:
     async with AsyncRuntime([agent], store=store) as runtime:
-
-        async def turn(session: str, message: str) -> str:
-            return (await runtime.session(agent, session).call(message)).text
-
-        yield turn
+        yield turn_on(runtime, agent)
