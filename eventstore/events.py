@@ -1,6 +1,5 @@
 """An event in its two forms: an `Entry` holds a typed payload, a `Record` holds its JSON."""
 
-import os
 import secrets
 import time
 import zlib
@@ -16,7 +15,7 @@ from perdure.eventstore.errors import DamagedLogError
 
 def new_id() -> str:
     """48 random bits: plenty within one log, and short, since every event repeats some."""
-    return os.urandom(6).hex()
+    return secrets.token_hex(6)
 
 
 def new_log_id() -> str:
