@@ -146,7 +146,9 @@ class SqliteStore(SqlStore):
             await asyncio.sleep(BUSY_POLL_SECONDS)
 
     def _connect(self) -> sqlite3.Connection:
-        db = sqlite3.connect(self.path, 0, isolation_level="IMMEDIATE", check_same_thread=False)
+        db = sqlite3.connect(
+            self.path, timeout=0, isolation_level="IMMEDIATE", check_same_thread=False
+        )
         _configure(db, None)
         return db
 

@@ -28,8 +28,8 @@ class Spy:
         self._connect = sqlite3.connect
         monkeypatch.setattr(sqlite3, "connect", self._watched)
 
-    def _watched(self, *arguments, **options):
-        connection = self._connect(*arguments, **options)
+    def _watched(self, database, **options):  # Python 3.13 warns of any other positional argument
+        connection = self._connect(database, **options)
         # As a build with other defaults would have it.
         connection.execute("PRAGMA synchronous=OFF")
         connection.set_trace_callback(self.statements.append)
