@@ -146,8 +146,10 @@ class SqliteStore(SqlStore):
             await asyncio.sleep(BUSY_POLL_SECONDS)
 
     def _connect(self) -> sqlite3.Connection:
+        # Finding no file, SQLite would make an empty one and delete the WAL with its commits.
+        existing = f"{self.path.as_uri()}?mode=rw"
         db = sqlite3.connect(
-            self.path, timeout=0, isolation_level="IMMEDIATE", check_same_thread=False
+            existing, uri=True, timeout=0, isolation_level="IMMEDIATE", check_same_thread=False
         )
         _configure(db, None)
         return db

@@ -191,6 +191,20 @@ async def test_a_copy_of_the_closed_file_is_a_whole_store(store, path, opened, t
     assert not (await copy.owner()).alive
 
 
+async def test_a_store_that_is_moved_away_and_back_loses_nothing(store, path, opened):
+    writer = await written(store)
+    reader = await opened(path, create=False)
+
+    away = path.rename(path.with_name("away.db"))
+    with pytest.raises(StoreError, match="Check the path"):
+        await reader.describe(SessionKey("helper", "any"))
+
+    assert not path.exists()
+    assert path.with_name("sessions.db-wal").exists()
+    away.rename(path)
+    assert await reader.read(writer.id, through=1) == [record(1)]
+
+
 # Damage
 
 DAMAGE = {
