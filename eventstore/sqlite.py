@@ -198,10 +198,11 @@ class SqliteStore(SqlStore):
             return await super().read(
                 log_id, after=after, through=through, limit=limit, backward=backward, types=types
             )
-        await asyncio.sleep(0)  # or a scan of a long log would never let others run
         bounds = (int(log_id, 16), after, through)
         with self._explained("read"):
             rows = await self._directly(statements.rows_between, bounds, limit, backward, types)
+        # Or a long scan would never let others run. Any earlier, `close` could overtake the read.
+        await asyncio.sleep(0)
         return list(map(checked_record, rows))
 
     async def _rows_with_keys(self, wanted: list[tuple[int, str]]) -> Iterable[Any]:

@@ -191,6 +191,17 @@ async def test_a_copy_of_the_closed_file_is_a_whole_store(store, path, opened, t
     assert not (await copy.owner()).alive
 
 
+async def test_a_read_that_overlaps_the_close_leaves_no_connection_open(store, path):
+    writer = await written(store)
+    read = asyncio.create_task(store.read(writer.id, through=1))
+    await asyncio.sleep(0)
+
+    await store.close()
+
+    assert await read == [record(1)]
+    assert not path.with_name("sessions.db-wal").exists()
+
+
 async def test_a_store_that_is_moved_away_and_back_loses_nothing(store, path, opened):
     writer = await written(store)
     reader = await opened(path, create=False)
