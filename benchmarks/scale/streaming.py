@@ -21,9 +21,9 @@ KEEPING_UP = 0.98  # of the chunks that are due
 async def tell_the_time(messages: Sequence[Message]) -> AsyncIterator[str]:
     """Until the time in the message. Processes share the monotonic clock."""
     due, end = time.monotonic(), float(messages[-1].text)
-    while (now := time.monotonic()) < end:
-        yield f"{now:.4f} "
-        # By a timetable, as a provider's chunks would come however busy we are.
+    while due < end:
+        # By a timetable, as a provider's chunks would come, and wait, however busy we are.
+        yield f"{due:.4f} "
         due += 1 / CHUNKS_PER_SECOND
         await asyncio.sleep(max(0, due - time.monotonic()))
 
@@ -32,8 +32,8 @@ agent = Agent("clock", model=FunctionModel(tell_the_time))
 
 
 async def streams(sessions: int) -> list[Finding]:
-    delays = array("d")  # of the chunks yielded in the measured time, whenever they arrived
-    arrived = 0  # in the measured time, whenever they were yielded
+    delays = array("d")  # of the chunks due in the measured time, whenever they arrived
+    arrived = 0  # in the measured time, whenever they were due
 
     async def read(number: int) -> None:
         nonlocal arrived
@@ -55,7 +55,7 @@ async def streams(sessions: int) -> list[Finding]:
     due, rate = sessions * CHUNKS_PER_SECOND, arrived / MEASURED_SECONDS
     cuts = statistics.quantiles(delays, n=100)
     title = f"{sessions:,} streams"
-    detail = f"{due:,} are due, and the models yielded {len(delays) / MEASURED_SECONDS:,.0f}"
+    detail = f"{due:,} are due"
     return [
         Finding(f"{title}: read", rate, "chunks/s", detail=detail).at_least(KEEPING_UP * due),
         Finding(f"{title}: from chunk to reader, p50", cuts[49] * 1000, "ms"),
