@@ -1,5 +1,6 @@
 """One row of the table."""
 
+import math
 from typing import NamedTuple
 
 
@@ -13,13 +14,13 @@ class Finding(NamedTuple):
     series: tuple[tuple[float, float], ...] = ()  # for a plot
 
     def at_most(self, limit: float) -> "Finding":
-        return self._replace(target=f"at most {limit:,g}", met=self.value <= limit)
+        met = None if math.isnan(self.value) else self.value <= limit
+        return self._replace(target=f"at most {limit:,g}", met=met)
 
     def at_least(self, limit: float) -> "Finding":
         return self._replace(target=f"at least {limit:,g}", met=self.value >= limit)
 
 
 def ratio(measure: str, large: float, small: float, unit: str) -> Finding:
-    return Finding(
-        measure, large / small, "times", detail=f"{large:.2f} against {small:.2f} {unit}"
-    )
+    times = large / small if small else math.nan  # some file systems count no writes
+    return Finding(measure, times, "times", detail=f"{large:.2f} against {small:.2f} {unit}")
