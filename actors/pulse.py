@@ -13,7 +13,7 @@ class Pulse:
 
     def wait(self) -> asyncio.Future[None]:
         """For the next time that it fires."""
-        if self._waiting and self._waiting[-1].done():  # or waits that time out would pile up
+        if self._waiting and self._waiting[0].done():  # or waits that time out would pile up
             self._waiting = [each for each in self._waiting if not each.done()]
         self._waiting.append(future := asyncio.get_running_loop().create_future())
         return future

@@ -20,6 +20,8 @@ from langgraph.checkpoint.sqlite.aio import AsyncSqliteSaver
 from langgraph.graph import END, START, MessagesState, StateGraph
 from langgraph.prebuilt import ToolNode, tools_condition
 from langgraph.types import StreamWriter
+from psycopg.rows import dict_row
+from psycopg_pool import AsyncConnectionPool
 
 from benchmarks.workload import (
     CHUNKS,
@@ -104,7 +106,9 @@ async def bare_on_sqlite(store: str) -> AsyncIterator[Turn]:
 
 @asynccontextmanager
 async def bare_on_postgres(url: str) -> AsyncIterator[Turn]:
-    async with AsyncPostgresSaver.from_conn_string(url) as saver:
+    options = {"autocommit": True, "prepare_threshold": 0, "row_factory": dict_row}
+    async with AsyncConnectionPool(url, kwargs=options, open=False) as pool:
+        saver = AsyncPostgresSaver(pool)
         await saver.setup()
         graph = _graph(State, saver, async_model, async_lookup, async_route)
 

@@ -50,6 +50,7 @@ def show(results: dict[str, Any]) -> None:
     if loaded := [row for row in rows if SUSTAINED.keys() <= row.keys()]:
         console.print(_table("Under sustained load", loaded, SUSTAINED), *_tracing(loaded))
     setting = ", ".join(f"{name}: {value}" for name, value in results["machine"].items())
+    console.print("Without --patient, a slow system's long conversation runs in one round only.")
     console.print(f"Medians of {results['rounds']} round(s). {setting}.", highlight=False)
 
 

@@ -40,6 +40,9 @@ SHORT_READ = 1024  # events that a read may go through on the event loop's threa
 SCRUB_SECONDS = 1  # of waiting for readers, during which nobody can write
 OWNERSHIP_LOCK_SECONDS = 120  # held while Ray starts, and while a runtime drains
 
+# Finding no file, SQLite would make an empty one and delete the WAL with its commits.
+_EXISTING = {"uri": "true", "mode": "rw"}
+
 
 class SqliteStore(SqlStore):
     def __init__(self, path: Path) -> None:
@@ -56,7 +59,7 @@ class SqliteStore(SqlStore):
         self._writer: AsyncConnection | None = None
         self._direct: sqlite3.Connection | None = None
         self._engine = create_async_engine(
-            URL.create("sqlite+aiosqlite", database=str(self.path)),
+            URL.create("sqlite+aiosqlite", database=self.path.as_uri(), query=_EXISTING),
             connect_args={"isolation_level": "IMMEDIATE", "timeout": WRITE_LOCK_SECONDS},
             # A read is one statement outside any transaction, so there is nothing to reset.
             pool_reset_on_return=None,
@@ -74,6 +77,7 @@ class SqliteStore(SqlStore):
                 if not create:
                     raise StoreError(f"There is no store at {self.path}. Check the path.")
                 self.path.parent.mkdir(parents=True, exist_ok=True)
+                sqlite3.connect(self.path).close()
             elif create and not os.access(self.path, os.W_OK):
                 # SQLite would open it, and leave read-only WAL files that outlast the cause.
                 raise PermissionError("it is read-only")
@@ -146,7 +150,6 @@ class SqliteStore(SqlStore):
             await asyncio.sleep(BUSY_POLL_SECONDS)
 
     def _connect(self) -> sqlite3.Connection:
-        # Finding no file, SQLite would make an empty one and delete the WAL with its commits.
         existing = f"{self.path.as_uri()}?mode=rw"
         db = sqlite3.connect(
             existing, uri=True, timeout=0, isolation_level="IMMEDIATE", check_same_thread=False

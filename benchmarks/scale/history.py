@@ -65,7 +65,9 @@ async def late_turns(stores: Stores) -> list[Finding]:
         ratio(f"{title}: time", ms, young_ms, "ms").at_most(1.2),
         ratio(f"{title}: bytes stored", stored, young_stored, "kB").at_most(1.2),
         ratio(f"{title}: bytes sent to the disk", written, young_written, "kB").at_most(1.2),
-        ratio(f"Turn {OLD} against turn {YOUNG_TURNS}: time", ms, statistics.median(tenth), "ms"),
+        ratio(
+            f"Turn {OLD} against turn {YOUNG_TURNS}: time", ms, statistics.median(tenth), "ms"
+        ).at_most(1.2),
     ]
 
 
