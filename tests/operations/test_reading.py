@@ -6,14 +6,14 @@ from markdown_it import MarkdownIt
 
 from perdure import Agent
 from perdure.eventstore.events import now_ms
-from perdure.eventstore.sql import SqlStore
+from perdure.eventstore.sqlite import SqliteStore
 from perdure.operations import Operations
 from perdure.testing import FunctionModel, LocalRuntime, ToolCall
 from tests.operations.shop import DAY, PICTURE, SECRET, named, plant, spoil
 
 
 def test_stats_count_growth_exactly_from_a_few_events(new, monkeypatch):
-    now, read, fetched = now_ms(), SqlStore.read, []
+    now, read, fetched = now_ms(), SqliteStore.read, []
     ages = [40] * 700 + [20] * 200 + [3] * 90 + [0] * 10
     plant(new, long=[now - age * DAY for age in ages], old=[1] * 50, young=[now - 2 * DAY] * 5)
 
@@ -21,7 +21,7 @@ def test_stats_count_growth_exactly_from_a_few_events(new, monkeypatch):
         fetched.extend(page := await read(*arguments, **options))
         return page
 
-    monkeypatch.setattr(SqlStore, "read", counted)
+    monkeypatch.setattr(SqliteStore, "read", counted)
     stats = Operations(new).stats()
 
     assert (stats.sessions, stats.events, stats.size > 0) == (3, 1055, True)

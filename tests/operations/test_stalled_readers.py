@@ -9,7 +9,7 @@ from pathlib import Path
 import uvicorn
 
 from perdure import Agent
-from perdure.eventstore.sql import SqlStore
+from perdure.eventstore.sqlite import SqliteStore
 from perdure.eventstore.store import PAGE
 from perdure.operations import AsyncOperations
 from perdure.server import create_app
@@ -27,7 +27,7 @@ def brief(_):
 
 async def test_writes_go_on_in_bounded_space_beside_a_stalled_stream_and_export(new, monkeypatch):
     agent = Agent("shop", model=FunctionModel(brief), window=2)
-    read, half_read, go_on = SqlStore.read, asyncio.Event(), asyncio.Event()
+    read, half_read, go_on = SqliteStore.read, asyncio.Event(), asyncio.Event()
 
     async def stalling(*arguments, **options):
         page = await read(*arguments, **options)
@@ -42,7 +42,7 @@ async def test_writes_go_on_in_bounded_space_beside_a_stalled_stream_and_export(
         gc.collect()
         return tracemalloc.get_traced_memory()[0]
 
-    monkeypatch.setattr(SqlStore, "read", stalling)
+    monkeypatch.setattr(SqliteStore, "read", stalling)
     async with AsyncLocalRuntime([agent], store=new) as runtime:
         chat = runtime.session(agent, "busy")
         for _ in range(PAGE // 8):  # so that the export has another page to read
