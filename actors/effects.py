@@ -5,9 +5,11 @@ from typing import Any, Literal, NamedTuple
 from perdure.eventstore.events import Payload, Record
 from perdure.eventstore.store import SessionKey
 from perdure.projections.events import CutOffCause, Purpose, RequestKind, Trace
+from perdure.projections.family import Delegate
 from perdure.projections.messages import Message, Part, ResultState, ToolUse
 from perdure.projections.permissions import Behavior, Rule
 from perdure.projections.state import Backoff, CustomKind, Dispatch
+from perdure.projections.turns import Outcome
 
 
 class Reason(NamedTuple):
@@ -23,6 +25,7 @@ class Reason(NamedTuple):
     tokens: int = 0
     backoff: Backoff = Backoff()
     output_schema: dict[str, Any] | None = None
+    retrying: bool = False
 
 
 class RunTool(NamedTuple):
@@ -76,6 +79,7 @@ class Requested(NamedTuple):
     idempotent: bool
     sequential: bool = False
     ruling: Ruling | None = None
+    delegate: Delegate | None = None
 
 
 class Replied(NamedTuple):
@@ -128,9 +132,14 @@ class CutOff(NamedTuple):
     detail: str | None = None
 
 
+class ChildStands(NamedTuple):
+    through: int  # the seq of the last order that it has had
+    outcome: Outcome | None  # None while it runs
+
+
 Chunk = Streamed | Prepared | Progressed | Asked
 Ending = Replied | ModelFailed | Retry | Returned | Suspended | CutOff
-News = Chunk | Ending
+News = Chunk | Ending | ChildStands
 
 
 class Report(NamedTuple):

@@ -27,6 +27,8 @@ class Limits:
     """Of all the messages that wait in one session."""
     active_sessions: int = 10_000
     """Those in memory. Idle ones make room."""
+    child_depth: int = 8
+    """Of agents that call agents."""
     body_bytes: int = 16 * 2**20
     """Of one HTTP request. This holds 10 MiB of attachments, in base64."""
     streams: int = 10_000

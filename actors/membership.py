@@ -23,6 +23,7 @@ from perdure.eventstore.errors import PerdureError, StoreOwnedError
 from perdure.eventstore.events import new_id
 from perdure.eventstore.opening import Address
 from perdure.eventstore.store import EventStore, Fence, SessionKey
+from perdure.projections.descendants import children_of
 
 CLUSTERS_MAX_POOL_SIZE = 16  # its connections fit in the 100 that PostgreSQL allows by default
 STOP_POLL_SECONDS = 0.1
@@ -211,4 +212,8 @@ async def _erase_one_offs(store: EventStore, agents: list[str], generation: int)
         while page := await store.sessions(agent=agent, after=SessionKey(agent, ONE_OFF), limit=1):
             if not page[0].key.id.startswith(ONE_OFF):
                 break
-            await store.delete(Fence(page[0].id, page[0].epoch, generation))
+            for log in (logs := [page[0]]):
+                logs += await children_of(store, log)
+            # Children first: nothing runs yet, and after a crash here they can still be found.
+            for log in reversed(logs):
+                await store.delete(Fence(log.id, log.epoch, generation))

@@ -1,4 +1,4 @@
-"""A driver's way to its sessions. It finds their actors and rides out deaths and moves."""
+"""The way to sessions, from a driver or a parent. It rides out deaths and moves."""
 
 import asyncio
 import time
@@ -9,11 +9,12 @@ from perdure.actors import limits
 from perdure.actors.channel import RECONNECT_SECONDS, BrokenChannelError, Caller
 from perdure.actors.errors import MovedError, UnavailableError
 from perdure.actors.fleet import SUPERVISOR, Fleet
-from perdure.actors.session.commands import Update
+from perdure.actors.session.commands import Errand, Update
 from perdure.actors.session.host import SessionHost
 from perdure.actors.supervisor.supervisor import Supervisor
 from perdure.eventstore.errors import PerdureError
 from perdure.eventstore.store import SessionKey
+from perdure.projections.turns import Outcome
 
 R = TypeVar("R")
 
@@ -24,7 +25,9 @@ REMEMBERED_ROUTES = 100_000
 class Router:
     """Everything sent through here must be safe to send twice."""
 
-    def __init__(self, fleet: Fleet, check_owner: Callable[[], Awaitable[None]]) -> None:
+    def __init__(
+        self, fleet: Fleet, check_owner: Callable[[], Awaitable[None]] | None = None
+    ) -> None:
         self._fleet = fleet
         self._check_owner = check_owner
         self._callers: dict[str, Caller[Any]] = {}
@@ -49,6 +52,12 @@ class Router:
                 lambda host: host.ask(SessionHost.watch, key, after, None),
             )
         )
+
+    async def serve(self, key: SessionKey, errand: Errand) -> Outcome | None:
+        return await self.to_session(key, lambda host: host.ask(SessionHost.serve, key, errand))
+
+    async def activate(self, key: SessionKey) -> None:
+        await self.to_supervisor(lambda to: to.ask(Supervisor.locate, key))
 
     def check_open(self) -> None:
         if self._ended is not None:
@@ -97,7 +106,8 @@ class Router:
                 failing_since = now
                 continue
             self.check_open()
-            await self._check_owner()
+            if self._check_owner:
+                await self._check_owner()
             if now - failing_since > OUTAGE_SECONDS:
                 raise UnavailableError(
                     f"The runtime's actors have not answered for {OUTAGE_SECONDS} s. What was "

@@ -2,7 +2,7 @@
 
 import re
 from abc import ABC, abstractmethod
-from collections.abc import AsyncIterator, Collection, Mapping, Sequence
+from collections.abc import AsyncGenerator, Collection, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
 from typing import Literal, NamedTuple
 
@@ -261,7 +261,7 @@ class EventStore(ABC):
         through: int,
         backward: bool = False,
         types: Collection[str] | None = None,
-    ) -> AsyncIterator[Record]:
+    ) -> AsyncGenerator[Record, None]:
         """A whole range, read in pages. A log that is deleted meanwhile is an error.
 
         So is a missing event, without `types`.

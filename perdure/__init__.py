@@ -27,7 +27,7 @@ from perdure.actors.limits import Limits
 from perdure.actors.telemetry.context import add_log_ids
 from perdure.approvals import Approve, Deny
 from perdure.blocking import Runtime, Session, Turn
-from perdure.events import Event
+from perdure.events import Event, Source
 from perdure.eventstore.errors import PerdureError, StoreError, StoreOwnedError
 from perdure.projections.events import Pending
 from perdure.projections.items import Item
@@ -75,6 +75,7 @@ __all__ = [
     "Session",
     "SessionInfo",
     "Snapshot",
+    "Source",
     "StateError",
     "StoreError",
     "StoreOwnedError",

@@ -5,12 +5,13 @@ import atexit
 import contextlib
 import os
 import threading
-from collections.abc import AsyncGenerator, Coroutine, Generator, Iterable
+from collections.abc import AsyncGenerator, Collection, Coroutine, Generator, Iterable
 from concurrent.futures import CancelledError
 from typing import Any, Self, TypeVar
 
 from perdure.actors.agent.agent import Agent
 from perdure.actors.agent.capabilities import Capability
+from perdure.actors.agent.custom import CustomEvent
 from perdure.actors.errors import closed_error
 from perdure.actors.limits import Limits
 from perdure.actors.settings import Placement
@@ -18,6 +19,7 @@ from perdure.checks import Input
 from perdure.events import Event
 from perdure.eventstore.codec import Codec
 from perdure.eventstore.opening import DEFAULT_STORE
+from perdure.nesting import Selection
 from perdure.projections.snapshot import DEFAULT_ITEMS, Snapshot
 from perdure.projections.turns import Outcome
 from perdure.reading import SessionInfo
@@ -113,9 +115,15 @@ class Turn:
         """Return when the turn ends, needs a person, or is parked. Raises if it failed."""
         return self._loop.run(self._turn.wait(timeout, output=output))
 
-    def events(self) -> Generator[Event, None, None]:
+    def events(
+        self,
+        *,
+        types: Collection[str] | None = None,
+        depth: int | None = None,
+        path: str | None = None,
+    ) -> Generator[Event, None, None]:
         """The turn's events, from the command that gave this handle until `wait` would return."""
-        return self._loop.iterate(self._turn.events())
+        return self._loop.iterate(self._turn.events(types=types, depth=depth, path=path))
 
     def cancel(self) -> bool:
         """End this turn for good, queued or not. False if it is already over."""
@@ -154,10 +162,19 @@ class Session:
         return self._turn(self._session.submit(message, request_id=request_id, output=output))
 
     def stream(
-        self, message: Input | None = None, *, request_id: str | None = None
+        self,
+        message: Input | None = None,
+        *,
+        request_id: str | None = None,
+        types: Collection[str] | None = None,
+        depth: int | None = None,
+        path: str | None = None,
     ) -> Generator[Event, None, None]:
         """Submit a turn and yield its committed events. Leaving early does not stop it."""
-        return self.submit(message, request_id=request_id).events()
+        Selection(types, depth, path).checked()
+        return self.submit(message, request_id=request_id).events(
+            types=types, depth=depth, path=path
+        )
 
     def steer(self, message: Input, *, request_id: str | None = None) -> Turn:
         """Add a message to the running turn's next step, forcing one more if need be."""
@@ -166,6 +183,10 @@ class Session:
     def inject(self, message: Input, *, request_id: str | None = None) -> None:
         """Add a message to the context without starting any work."""
         self._loop.run(self._session.inject(message, request_id=request_id))
+
+    def emit(self, event: CustomEvent, *, request_id: str | None = None) -> None:
+        """Record an event for the reducers of the agent's capabilities. It starts no work."""
+        self._loop.run(self._session.emit(event, request_id=request_id))
 
     def interrupt(self, *, run_id: str | None = None) -> bool:
         """Ask the running turn to pause, if it is still in `run_id`. False if none is running."""
@@ -201,9 +222,19 @@ class Session:
         """The latest `limit` items, or those before `before`, and the state, as of one event."""
         return self._loop.run(self._session.snapshot(limit=limit, before=before))
 
-    def events(self, after: int | str = 0, *, follow: bool = False) -> Generator[Event, None, None]:
+    def events(
+        self,
+        after: int | str = 0,
+        *,
+        follow: bool = False,
+        types: Collection[str] | None = None,
+        depth: int | None = None,
+        path: str | None = None,
+    ) -> Generator[Event, None, None]:
         """The log after a seq or a cursor. With `follow`, go on until the session is deleted."""
-        return self._loop.iterate(self._session.events(after, follow=follow))
+        return self._loop.iterate(
+            self._session.events(after, follow=follow, types=types, depth=depth, path=path)
+        )
 
     def media(self, id: str) -> bytes:
         """The data of a block whose source is `stored`."""
@@ -217,9 +248,9 @@ class Session:
         """Copy the history through the turn `at`, or all that is finished, into a new session."""
         return Session(self._loop, self._loop.run(self._session.fork(new_id, at=at)))
 
-    def delete(self) -> None:
-        """Stop the session's work and erase its log. The id can then be used afresh."""
-        self._loop.run(self._session.delete())
+    def delete(self) -> bool:
+        """Stop the session's work, and erase its log and its children's. False if it had none."""
+        return self._loop.run(self._session.delete())
 
     def _turn(self, work: Coroutine[Any, Any, AsyncTurn]) -> Turn:
         return Turn(self._loop, self._loop.run(work))

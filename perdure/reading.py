@@ -3,11 +3,12 @@
 import re
 from collections.abc import AsyncIterator
 
-from perdure.actors.errors import InputError, check_user
+from perdure.actors.errors import InputError, StateError, check_user
 from perdure.checks import checked_count
 from perdure.events import Event
 from perdure.eventstore.events import Data
 from perdure.eventstore.store import EventStore, LogInfo, SessionKey
+from perdure.projections.descendants import living_parent
 from perdure.projections.replay import replay
 from perdure.projections.snapshot import (
     DEFAULT_ITEMS,
@@ -18,6 +19,8 @@ from perdure.projections.snapshot import (
 )
 
 MAX_SESSIONS = 5000
+BRANCH = r"~[0-9]{1,18}(?:-[0-9]{1,18})*\.[0-9]{1,18}"
+"""In a cursor, how far a child has been read."""
 
 
 class SessionInfo(Data):
@@ -45,6 +48,14 @@ async def is_deleted(store: EventStore, log: LogInfo) -> bool:
     """To a read that is under way, a delete looks like missing events."""
     current = await store.describe(log.key)
     return current is None or current.id != log.id
+
+
+async def check_not_a_child(store: EventStore, log: LogInfo) -> None:
+    if parent := await living_parent(store, log):
+        raise StateError(
+            f"This session is a child of {parent.agent}/{parent.session_id}. "
+            "Delete the session at the root, and it goes too."
+        )
 
 
 async def list_sessions(
@@ -96,7 +107,7 @@ async def snapshot(
 def position(key: SessionKey, log: LogInfo | None, after: int | str) -> int:
     """The seq that a number or a cursor stands for, if it is one of this log's."""
     if isinstance(after, str):
-        parsed = re.fullmatch(r"(?:(.+):)?([0-9]{1,18})", after, re.DOTALL)
+        parsed = re.fullmatch(rf"(?:(.+):)?([0-9]{{1,18}})(?:{BRANCH})*", after, re.DOTALL)
         if not parsed or parsed[1] not in (None, key.id, log and log.id):
             raise InputError(
                 f"{after!r:.80} is not a cursor of this session. Take a new one from a snapshot."

@@ -10,6 +10,7 @@ from typing import Any, Self, get_args
 
 from perdure import reading
 from perdure.actors.agent.agent import Agent
+from perdure.actors.agent.delegation import with_descendants
 from perdure.actors.agent.parcel import pack, refuse_while_loading
 from perdure.actors.driver import Driver
 from perdure.actors.errors import ConfigurationError, InputError, closed_error
@@ -40,7 +41,7 @@ class AsyncRuntime:
     """Runs agents over a store. Use it with `async with`, or await `start` and `close`.
 
     Args:
-        agents: Each takes over the stored sessions of its name.
+        agents: Each takes over the stored sessions of its name. Those that they call come along.
         store: A SQLite file's path, a URL such as `postgresql://HOST/DATABASE`, or `memory://`
             for a store that lasts as long as the runtime.
         codec: What is stored passes through it, such as `Encryption(key)`. By default
@@ -87,6 +88,7 @@ class AsyncRuntime:
                 )
             settings = settings._replace(max_pool_size=max_pool_size)
         self._agents = _checked_agents(agents)
+        self._family = _checked_agents(with_descendants(self._agents))
         if not isinstance(store, str | os.PathLike):
             raise ConfigurationError(f"store is a file's path or a URL such as {MEMORY}.")
         if not isinstance(codec, Codec | None):
@@ -159,7 +161,7 @@ class AsyncRuntime:
     async def _enter(self) -> Driver:
         # What can be wrong without Ray fails first, and fast.
         refuse_while_loading()
-        parcels = [pack(resolve(agent)) for agent in self._agents]
+        parcels = [pack(resolve(agent)) for agent in self._family]
         store = await self._open_store()
         return await self._exits.enter_async_context(take_part(store, parcels, self._terms))
 
@@ -180,8 +182,8 @@ class AsyncRuntime:
         return self._started.limits if self._started else self._terms.settings.limits
 
     def _session(self, key: SessionKey, user: str | None) -> AsyncSession:
-        output = next((each.output for each in self._agents if each.name == key.agent), None)
-        return AsyncSession(self._driver, key, user, output)
+        agent = next((each for each in self._family if each.name == key.agent), None)
+        return AsyncSession(self._driver, key, user, agent)
 
     def _name_of(self, agent: Agent | str) -> str:
         name = agent.name if isinstance(agent, Agent) else agent

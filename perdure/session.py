@@ -2,12 +2,15 @@
 
 import asyncio
 from base64 import b64decode
-from collections.abc import AsyncGenerator, Generator
+from collections.abc import AsyncGenerator, Collection, Generator
+from contextlib import aclosing
 from typing import Any, Self
 
-from perdure import following, reading
+from perdure import following, nesting, reading
 from perdure.actors import limits
+from perdure.actors.agent.agent import Agent
 from perdure.actors.agent.capabilities import Bundle, Capability
+from perdure.actors.agent.custom import CustomEvent, as_stored
 from perdure.actors.agent.definition import reducers_of
 from perdure.actors.agent.output import Output
 from perdure.actors.driver import Driver
@@ -33,6 +36,7 @@ from perdure.projections.events import CUSTOM, Custom, decode, turn_key
 from perdure.projections.messages import InputKind
 from perdure.projections.replay import replay
 from perdure.projections.snapshot import DEFAULT_ITEMS, Snapshot
+from perdure.projections.state import CustomKind
 from perdure.projections.turns import Outcome
 from perdure.turn import AsyncTurn, Expected, send, timed_out
 
@@ -43,14 +47,15 @@ class AsyncSession:
     """A conversation with one agent. Each command returns once it is durable."""
 
     def __init__(
-        self, driver: Driver, key: SessionKey, user: str | None, output: Any = None
+        self, driver: Driver, key: SessionKey, user: str | None, definition: Agent | None = None
     ) -> None:
         self.agent: str = key.agent
         self.id: str = key.id
         self._driver = driver
         self._key = key
         self._user = user
-        self._output = output
+        self._definition = definition
+        self._output = definition and definition.output
 
     async def call(
         self,
@@ -91,11 +96,20 @@ class AsyncSession:
         return await self._turn(request.command, request.id, output)
 
     async def stream(
-        self, message: Input | None = None, *, request_id: str | None = None
+        self,
+        message: Input | None = None,
+        *,
+        request_id: str | None = None,
+        types: Collection[str] | None = None,
+        depth: int | None = None,
+        path: str | None = None,
     ) -> AsyncGenerator[Event, None]:
         """Submit a turn and yield its committed events. Leaving early does not stop it."""
-        async for event in (await self.submit(message, request_id=request_id)).events():
-            yield event
+        nesting.Selection(types, depth, path).checked()
+        turn = await self.submit(message, request_id=request_id)
+        async with aclosing(turn.events(types=types, depth=depth, path=path)) as events:
+            async for event in events:
+                yield event
 
     async def steer(self, message: Input, *, request_id: str | None = None) -> AsyncTurn:
         """Add a message to the running turn's next step, forcing one more if need be."""
@@ -106,6 +120,19 @@ class AsyncSession:
         """Add a message to the context without starting any work."""
         request = self._saying("inject", message, request_id)
         await self._send(request.command, request.id)
+
+    async def emit(self, event: CustomEvent, *, request_id: str | None = None) -> None:
+        """Record an event for the reducers of the agent's capabilities. It starts no work."""
+        with limits.applied(self._driver.limits):
+            try:
+                stored = as_stored(event)
+            except ValueError as error:
+                raise InputError(str(error)) from None
+        if self._definition:
+            kind = CustomKind(stored.name, stored.data_version, stored.required)
+            reducers_of(self._definition._bundle).check_known([kind])
+        id = None if request_id is None else checked_id(request_id, "request_id")
+        await self._send(cmd.Emit(stored), id)
 
     async def interrupt(self, *, run_id: str | None = None) -> bool:
         """Ask the running turn to pause, if it is still in `run_id`. False if none is running."""
@@ -173,17 +200,38 @@ class AsyncSession:
         return await reading.snapshot(self._store, self._key, limit, before, self._user)
 
     async def events(
-        self, after: int | str = 0, *, follow: bool = False
+        self,
+        after: int | str = 0,
+        *,
+        follow: bool = False,
+        types: Collection[str] | None = None,
+        depth: int | None = None,
+        path: str | None = None,
     ) -> AsyncGenerator[Event, None]:
-        """The log after a seq or a cursor. With `follow`, go on until the session is deleted."""
+        """The log after a seq or a cursor, with the events of its children and of theirs.
+
+        Args:
+            follow: Go on until the session is deleted.
+            types: Only events of these types.
+            depth: No deeper than this. With 0, the session's own events alone.
+            path: Only those from this agent or below it, such as `planner` or `planner/executor`.
+        """
+        selection = nesting.Selection(types, depth, path).checked()
         log = await self._describe()
         seq = reading.position(self._key, log, after)
         if follow:
             log = log or await following.wait_for_log(self._driver, self._key, self._user)
-            async for record in following.follow(self._driver, log, seq):
-                yield Event._of(log.id, record)
+            records = following.follow(self._driver, log, seq)
         elif log:
-            async for event in reading.stored_events(self._store, log.id, seq, log.head):
+            records = self._store.scan(log.id, after=seq, through=log.head)
+        else:
+            return
+        positions = nesting.positions_in(after)
+        if seq and depth != 0 and not positions:
+            positions = await nesting.at_work(self._driver, log.id, seq)
+        tree = nesting.Tree(self._driver, self._key, log.id, selection, follow)
+        async with aclosing(tree.events(records, seq, positions)) as events:
+            async for event in events:
                 yield event
 
     async def media(self, id: str) -> bytes:
@@ -218,12 +266,14 @@ class AsyncSession:
             raise StateError("This session has no finished turn to fork from.")
         fork = cmd.Fork(self._key, log.id, through)
         await send(self._driver, key, fork, f"fork:{log.id}:{through}")
-        return AsyncSession(self._driver, key, self._user, self._output)
+        return AsyncSession(self._driver, key, self._user, self._definition)
 
-    async def delete(self) -> None:
-        """Stop the session's work and erase its log. The id can then be used afresh."""
+    async def delete(self) -> bool:
+        """Stop the session's work, and erase its log and its children's. False if it had none."""
         if log := await self._describe():
+            await reading.check_not_a_child(self._store, log)
             await self._driver.erase(self._key, log.id)
+        return log is not None
 
     @property
     def _store(self) -> EventStore:

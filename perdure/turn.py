@@ -2,7 +2,7 @@
 
 import asyncio
 import contextlib
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, Collection
 from typing import Any, NamedTuple
 
 from pydantic import TypeAdapter, ValidationError
@@ -15,9 +15,10 @@ from perdure.actors.text import problems
 from perdure.checks import checked_timeout
 from perdure.events import Event
 from perdure.eventstore.errors import PerdureError
-from perdure.eventstore.events import new_id
+from perdure.eventstore.events import Record, new_id
 from perdure.eventstore.store import SessionKey
 from perdure.following import unseen_records
+from perdure.nesting import Selection, Tree
 from perdure.projections.turns import Outcome, read_outcome
 
 
@@ -92,14 +93,28 @@ class AsyncTurn:
         expected = self._expected if output is None else Expected(output, None)
         return expected.result(update.outcome)
 
-    async def events(self) -> AsyncGenerator[Event, None]:
-        """The turn's events, from the command that gave this handle until `wait` would return."""
+    def events(
+        self,
+        *,
+        types: Collection[str] | None = None,
+        depth: int | None = None,
+        path: str | None = None,
+    ) -> AsyncGenerator[Event, None]:
+        """The turn's events, from the command that gave this handle until `wait` would return.
+
+        Its children's are among them. `AsyncSession.events` documents the filters.
+        """
+        selection = Selection(types, depth, path).checked()
+        tree = Tree(self._driver, self._key, self._receipt.log_id, selection, follow=True)
+        return tree.events(self._records(), self._receipt.seq - 1, {})
+
+    async def _records(self) -> AsyncGenerator[Record, None]:
         after = self._receipt.seq - 1
         while True:
             update = await self._watch(after)
             async for record in unseen_records(self._driver, update, after):
                 if record.turn_id == self.id:
-                    yield Event._of(update.log_id, record)
+                    yield record
             if update.outcome:
                 return
             after = update.head

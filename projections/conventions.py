@@ -7,6 +7,9 @@ from typing import Any
 from perdure.projections.events import TurnStopped
 from perdure.projections.messages import FINISH_REASON, Block, Message, Usage
 
+PLAN = "perdure:plan"
+"""The model of a workflow, which is code, and so has neither span nor metric."""
+
 AGENT = "gen_ai.agent.name"
 CONVERSATION = "gen_ai.conversation.id"
 OPERATION = "gen_ai.operation.name"

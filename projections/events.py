@@ -5,6 +5,7 @@ from typing import Any, ClassVar, Literal
 from pydantic import Field, JsonValue
 
 from perdure.eventstore.events import Data, Payload, Vocabulary
+from perdure.projections import family
 from perdure.projections.messages import Content, InputKind, Message, ToolUse, Usage
 from perdure.projections.permissions import Rule
 
@@ -45,6 +46,7 @@ class SessionCreated(Payload):
     type = "session/created"
     agent: str
     user: str | None = None
+    parent: family.Parent | None = None
 
 
 class SessionForked(Payload):
@@ -69,6 +71,8 @@ class Trace(Data):
 
     parent: str = Field(pattern=r"^00-[0-9a-f]{32}-[0-9a-f]{16}-[0-9a-f]{2}$")
     state: str | None = None
+    inner: bool | None = None
+    """It is a parent session's, and nobody outside has decided whether it is sampled."""
 
     @property
     def trace_id(self) -> int:
@@ -221,6 +225,7 @@ class ToolRequested(Payload):
     idempotent: bool
     sequential: bool | None = None
     """It runs alone, after the calls before it."""
+    delegate: family.Delegate | None = None
 
 
 class ToolDecided(Payload):
@@ -300,6 +305,8 @@ class Pending(Data):
     """When an approval counts as denied, in milliseconds since the epoch."""
     answer_schema: dict[str, Any] | None = None
     """The JSON Schema that the tool hopes its question's answer will fit."""
+    asked_by: tuple[str, ...] | None = None
+    """The agents from this session's child down to the one that waits. None for its own."""
 
     @property
     def call_id(self) -> str:
@@ -314,6 +321,9 @@ class InteractionRequested(Payload):
     reason: str
     expires_at: int | None = None
     answer_schema: dict[str, Any] | None = None
+    asked_by: tuple[str, ...] | None = None
+    via: str | None = None
+    """The call of this session's whose child asks."""
 
 
 class InteractionResolved(Payload):
@@ -403,6 +413,10 @@ PAYLOADS: tuple[type[Payload], ...] = (
     RecoveryApplied,
     HookDecided,
     Custom,
+    family.ChildDispatched,
+    family.ChildOrdered,
+    family.ChildReported,
+    family.ParentOrdered,
 )
 
 decode = Vocabulary(PAYLOADS).decode

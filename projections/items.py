@@ -4,8 +4,9 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Literal
 
-from perdure.eventstore.events import Entry
+from perdure.eventstore.events import Data, Entry
 from perdure.projections import events as ev
+from perdure.projections import family
 from perdure.projections.messages import (
     INPUT_KIND,
     Block,
@@ -37,6 +38,15 @@ STEP_STARTS = frozenset({ev.UserMessage.type, ev.ModelDispatched.type})
 """No item stays open across one of these events, so a page can be folded from any of them."""
 
 
+class ChildLink(Data):
+    """The session that does a call."""
+
+    agent: str
+    session_id: str
+    seq: int
+    """Of the `child/dispatch`."""
+
+
 class Item(Content):
     """A message, or a tool call with its result. A reply has its text first, then any thinking."""
 
@@ -51,6 +61,7 @@ class Item(Content):
     progress: tuple[str, ...] = ()
     input_kind: InputKind | None = None
     """Marks a message that was steered or injected, or is a hint."""
+    child: ChildLink | None = None
 
 
 @dataclass
@@ -61,6 +72,7 @@ class _Draft:
     blocks: list[Block] = field(default_factory=list)
     fragments: list[Block] = field(default_factory=list)  # joined on reading, to stay linear
     progress: list[str] = field(default_factory=list)
+    child: ChildLink | None = None
 
 
 class Items:
@@ -94,6 +106,7 @@ class Items:
             content=tuple(draft.blocks) or _join(draft.fragments),
             progress=tuple(draft.progress),
             input_kind=metadata.get(INPUT_KIND),
+            child=draft.child,
         )
 
     def apply(self, entry: Entry) -> list[str]:
@@ -141,8 +154,15 @@ class Items:
             case ev.ToolCutOff(tool_call_id=call_id):
                 if self._drafts[_tool_id(entry, call_id)].status != "unknown":
                     self._set(entry, call_id, "interrupted")
-            case ev.InteractionRequested(call=call, kind=kind):
+            case ev.InteractionRequested(call=call, kind=kind, via=None):
                 self._set(entry, call.id, "unknown" if kind == "unknown_outcome" else "suspended")
+            case family.ChildDispatched(tool_call_id=call_id, agent=agent, session_id=id):
+                link = ChildLink(agent=agent, session_id=id, seq=entry.seq)
+                self._set(entry, call_id, "running").child = link
+            case family.ChildOrdered(tool_call_id=call_id):
+                self._set(entry, call_id, "running")
+            case family.ChildReported(tool_call_id=call_id, status=status):
+                self._set(entry, call_id, status)
             case ev.RecoveryApplied(tool_call_id=call_id, decision="rerun"):
                 self._set(entry, call_id, "requested")
             case ev.ToolFinished(tool_call_id=call_id, message=message):

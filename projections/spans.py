@@ -15,6 +15,7 @@ from perdure.eventstore.events import Entry
 from perdure.eventstore.store import LogInfo
 from perdure.projections import conventions as names
 from perdure.projections import events as ev
+from perdure.projections import family
 from perdure.projections.messages import Message, Usage
 
 _UNREAD = {ev.SessionCreated, ev.MediaStored, ev.InputReceived, ev.TurnStarted, ev.RunEnded}
@@ -141,7 +142,7 @@ class _Run:
             case ev.UserMessage(message=message):
                 self._inputs.append(message)
                 self._said.append(message)
-            case ev.ModelDispatched(model=model):
+            case ev.ModelDispatched(model=model) if model != names.PLAN:
                 self._begin_chat(entry, model or "unknown")
             case ev.AssistantMessage(message=message):
                 self._replied(entry, message)
@@ -150,6 +151,8 @@ class _Run:
                 if self._content:
                     text = names.cropped(to_json(arguments).decode())
                     tool.attributes["gen_ai.tool.call.arguments"] = text
+            case family.ChildDispatched(tool_call_id=id, name=name):
+                self._tools[id] = self._begin_tool(entry, id, name)
             case ev.ToolFinished(message=message):
                 self._returned(entry, message)
             case ev.ModelEnded(status=status):

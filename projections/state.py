@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from perdure.eventstore.events import Entry
 from perdure.projections import events as ev
+from perdure.projections import family
 from perdure.projections.messages import INPUT_KIND, Message, ToolUse, Usage
 from perdure.projections.permissions import Rule
 from perdure.projections.transcript import WITH_MESSAGE, added_by
@@ -15,7 +16,13 @@ FINISHED = ("completed", "failed", "cancelled")
 TITLE_CHARS = 80
 
 # The commonest events, which need not be tried against each case of `_session_changes`.
-_WITHIN_A_TURN = {ev.ModelChunk, ev.ModelDispatched, ev.RunStarted, ev.RunEnded}
+_WITHIN_A_TURN = {
+    ev.ModelChunk,
+    ev.ModelDispatched,
+    ev.AssistantMessage,
+    ev.RunStarted,
+    ev.RunEnded,
+}
 _WITHIN_A_TURN |= {ev.ToolRequested, ev.ToolDispatched, ev.ToolChunk, ev.ToolFinished}
 
 
@@ -50,6 +57,21 @@ class ModelCall(NamedTuple):
     streaming: bool = False
 
 
+class Child(NamedTuple):
+    """A child session's turn, as its parent knows it."""
+
+    seq: int
+    session_id: str
+    latest: int  # the seq of the last order, or else of the dispatch
+    status: family.ChildStatus = "running"
+    orders: tuple[tuple[int, family.ChildOrdered], ...] = ()  # that it has not answered yet
+    requests: tuple[tuple[int, ev.Pending], ...] = ()  # each with the seq that shows it here
+
+    @property
+    def intent(self) -> family.Intent | None:
+        return self.orders[-1][1].intent if self.orders else None
+
+
 class Call(NamedTuple):
     """A tool call that has no result yet."""
 
@@ -66,14 +88,25 @@ class Call(NamedTuple):
     backoff: Backoff = Backoff()
     answers: tuple[tuple[str, str], ...] = ()  # each with its question
     at: int = 0  # of its latest dispatch
+    delegate: family.Delegate | None = None
+    child: Child | None = None
 
     @property
     def ready(self) -> bool:
-        return self.dispatch is None and self.request is None
+        return self.dispatch is None and self.request is None and self.child is None
 
     @property
     def running(self) -> bool:
+        if self.child:
+            return self.child.status == "running"
         return self.dispatch is not None and self.request is None
+
+    @property
+    def requests(self) -> tuple[tuple[int, ev.Pending], ...]:
+        """Its own or its child's, each with its seq."""
+        if self.child:
+            return self.child.requests
+        return ((self.asked_at, self.request),) if self.request else ()
 
     @property
     def asking(self) -> bool:
@@ -101,6 +134,7 @@ class Turn(NamedTuple):
     error: str | None = None
     trace: ev.Trace | None = None
     run_at: int = 0
+    retrying: bool = False  # it failed at this step, and a person resumed it
 
 
 class Queued(NamedTuple):
@@ -124,6 +158,11 @@ class SessionState(NamedTuple):
     added_by_hooks: int = 0  # messages; less those that they removed
     rules: tuple[Rule, ...] = ()
     custom_kinds: tuple[CustomKind, ...] = ()
+    parent: family.Parent | None = None
+
+    @property
+    def depth(self) -> int:
+        return self.parent.depth if self.parent else 0
 
     @property
     def open_turn(self) -> Turn | None:
@@ -137,7 +176,7 @@ class SessionState(NamedTuple):
     @property
     def pending(self) -> tuple[ev.Pending, ...]:
         calls = self.turn.calls if self.turn else ()
-        return tuple(call.request for call in calls if call.request)
+        return tuple(request for call in calls for _, request in call.requests)
 
     @property
     def dispatches(self) -> list[Dispatch]:
@@ -157,6 +196,8 @@ def evolve(state: SessionState, entry: Entry) -> SessionState:
         changes["turn"] = turn = _evolve_turn(turn, entry)
     if isinstance(entry.payload, WITH_MESSAGE):
         changes["messages"] = state.messages + 1
+        if usage := entry.payload.message.usage:  # a result has its child's
+            changes["usage"] = state.usage + usage
         if not (entry.payload.message.tool_calls or (turn and turn.calls)):
             changes["working_messages"] = state.messages + 1 + state.added_by_hooks
     return state._replace(seq=entry.seq, **changes)
@@ -164,8 +205,8 @@ def evolve(state: SessionState, entry: Entry) -> SessionState:
 
 def _session_changes(state: SessionState, entry: Entry) -> dict[str, Any]:
     match entry.payload:
-        case ev.SessionCreated(user=user):
-            return {"user": user}
+        case ev.SessionCreated(user=user, parent=parent):
+            return {"user": user, "parent": parent}
         case ev.InputReceived(kind="submit") as given if entry.turn_id:
             queued = Queued(entry.turn_id, given.message, given.output_schema, given.trace)
             return {"queue": (*state.queue, queued)}
@@ -180,8 +221,6 @@ def _session_changes(state: SessionState, entry: Entry) -> dict[str, Any]:
             start = message.text.lstrip()[:TITLE_CHARS].replace("\0", " ")  # PostgreSQL holds none
             title = state.title or " ".join(start.split())
             return {"inputs": state.inputs[1:], "title": title}
-        case ev.AssistantMessage(message=message) if message.usage:
-            return {"usage": state.usage + message.usage}
         case ev.TurnStopped(status=status) if status in FINISHED:
             if state.turn and state.turn.id == entry.turn_id:
                 return {"finished_at": entry.seq}
@@ -218,18 +257,21 @@ def _evolve_turn(turn: Turn, entry: Entry) -> Turn:
                 answered=None if message.tool_calls else reason or "MODEL_STOP",
                 reply_seq=entry.seq,
                 text=message.text,
-                usage=message.usage + (turn.usage or Usage()) if message.usage else turn.usage,
+                usage=_with_usage_of(message, turn),
+                retrying=False,
             )
         case ev.UserMessage():
             return turn._replace(answered=None)
         case ev.RunStarted():
             afresh: Any = {"repairs": 0, "losses": 0, "backoff": Backoff(), "error": None}
+            afresh["retrying"] = turn.retrying or turn.status == "failed"
             return turn._replace(run_id=entry.run_id, run_at=entry.at, status="running", **afresh)
-        case ev.ToolRequested(call=use, idempotent=idempotent, sequential=sequential):
-            call = Call(use, idempotent, sequential=bool(sequential))
+        case ev.ToolRequested(call=use, sequential=sequential, delegate=delegate) as asked:
+            call = Call(use, asked.idempotent, sequential=bool(sequential), delegate=delegate)
             return turn._replace(calls=(*turn.calls, call), tool_calls=turn.tool_calls + 1)
-        case ev.ToolFinished(tool_call_id=id):
-            return turn._replace(calls=tuple(call for call in turn.calls if call.use.id != id))
+        case ev.ToolFinished(tool_call_id=id, message=message):
+            calls = tuple([call for call in turn.calls if call.use.id != id])
+            return turn._replace(calls=calls, usage=_with_usage_of(message, turn))
         case ev.TurnStopped(status=status, reason=reason, error=error):
             return turn._replace(status=status, stopping=None, reason=reason, error=error)
         case ev.ModelEnded():
@@ -244,11 +286,38 @@ def _evolve_turn(turn: Turn, entry: Entry) -> Turn:
             return turn._replace(stopping=intent)
     if not turn.calls:
         return turn
-    return turn._replace(calls=tuple(_evolve_call(call, entry) for call in turn.calls))
+    about = vars(entry.payload).get("tool_call_id")
+    evolved = [_evolve_call(c, entry) if about in (None, c.use.id) else c for c in turn.calls]
+    return turn._replace(calls=tuple(evolved))
+
+
+def _with_usage_of(message: Message, turn: Turn) -> Usage | None:
+    return message.usage + (turn.usage or Usage()) if message.usage else turn.usage
+
+
+def _evolve_child(child: Child, call_id: str, entry: Entry) -> Child:
+    match entry.payload:
+        case family.ChildOrdered() as order:
+            orders = (*child.orders, (entry.seq, order))
+            return child._replace(latest=entry.seq, status="running", orders=orders)
+        case family.ChildReported(status=status):
+            return child._replace(status=status, orders=())
+        case ev.InteractionRequested(via=via) as asked if via == call_id:
+            shown = (entry.seq, ev.Pending(**dict(asked)))
+            return child._replace(requests=(*child.requests, shown))
+        case ev.InteractionResolved(request_id=id) if child.requests:
+            left = tuple(each for each in child.requests if each[1].request_id != id)
+            return child._replace(requests=left)
+    return child
 
 
 def _evolve_call(call: Call, entry: Entry) -> Call:
+    if call.child:
+        child = _evolve_child(call.child, call.use.id, entry)
+        return call if child is call.child else call._replace(child=child)
     match entry.payload:
+        case family.ChildDispatched(session_id=id):
+            return call._replace(child=Child(entry.seq, id, entry.seq), dispatched=True)
         case ev.ToolDispatched(tool_call_id=call.use.id, worker=worker):
             return call._replace(dispatch=Dispatch(entry.seq, worker), dispatched=True, at=entry.at)
         case ev.ToolDecided(
@@ -271,7 +340,9 @@ def _evolve_call(call: Call, entry: Entry) -> Call:
                 cutoffs=call.cutoffs if cause == "unstarted" else (*call.cutoffs, cause),
                 idempotent=call.idempotent and cause != "redeclared",
             )
-        case ev.InteractionRequested(call=use, kind=kind) as asked if use.id == call.use.id:
+        case ev.InteractionRequested(call=use, kind=kind, via=None) as asked if (
+            use.id == call.use.id
+        ):
             dispatch = call.dispatch if kind == "unknown_outcome" else None
             if kind == "question" and call.dispatch and not call.idempotent:
                 # It cannot be started again with the answer, so it waits where it is.

@@ -133,7 +133,7 @@ def is_live(state: SessionState, turn_id: str) -> bool:
 def live_outcome(state: SessionState, turn_id: str) -> Outcome | None:
     """The outcome of the latest or a queued turn, or None while it can still move by itself."""
     turn = state.turn
-    if turn is None or turn.status == "running":
+    if turn is None or turn.status == "running" or turn.stopping:
         return None
     if turn.id != turn_id:
         return Outcome(

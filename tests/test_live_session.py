@@ -58,7 +58,7 @@ async def turn():
     log = await store.activate(SessionKey("a", "s"), generation)
     fence = Fence(log.id, log.epoch, generation)
     session = LiveSession(
-        store, links, log, fence, (SessionState(), 0), Limits(), Meter(), lambda: None
+        store, links, log, fence, (SessionState(), 0), Limits(), Meter(), lambda: None, None
     )
     await session.command(Request("1", say("submit", "hi")))
 
@@ -98,7 +98,7 @@ async def test_a_command_with_nothing_to_do_takes_no_credit_for_what_fell_due_wi
     log = await save(store, story.entries)
     fence = Fence(log.id, log.epoch, generation=1)
     session = LiveSession(
-        store, Links(), log, fence, (story.state, 0), Limits(), Meter(), lambda: None
+        store, Links(), log, fence, (story.state, 0), Limits(), Meter(), lambda: None, None
     )
 
     receipt = await session.command(Request("1", Cancel("a turn that is long over")))
@@ -113,7 +113,7 @@ async def test_a_replaced_actor_does_not_say_that_there_is_nothing_to_interrupt(
     log = await store.activate(SessionKey("helper", "chat"), generation=0)
     fence = Fence(log.id, log.epoch, generation=0)
     stale = LiveSession(
-        store, Links(), log, fence, (SessionState(), 0), Limits(), Meter(), lambda: None
+        store, Links(), log, fence, (SessionState(), 0), Limits(), Meter(), lambda: None, None
     )
     assert await stale.command(Request("1", Interrupt())) is None
     await save(store, calling(unsafe("a")).entries)
@@ -129,7 +129,7 @@ async def test_a_closed_session_leaves_memory_without_a_collection():
     log = await store.activate(SessionKey("helper", "chat"), generation=0)
     fence = Fence(log.id, log.epoch, generation=0)
     session = LiveSession(
-        store, Links(), log, fence, (SessionState(), 0), Limits(), Meter(), lambda: None
+        store, Links(), log, fence, (SessionState(), 0), Limits(), Meter(), lambda: None, None
     )
     await session.command(Request("1", say("inject", "hi")))
     gone = asyncio.Event()

@@ -48,6 +48,8 @@ class Act:
         if problem := unfit(call, tools):
             return result("error", problem)
         tool = tools[call.name]
+        if tool._delegate:
+            return result("error", f"{call.name} has become an agent since it was asked for.")
         if effect.repeat and not tool.idempotent:
             return CutOff("redeclared")
         # New code, or a person's edit, may have met a rule since the call was admitted.
@@ -63,7 +65,7 @@ class Act:
         if hooks.ActingChunk in agent.hooks:
             self._line.listener = self._tell
         self._job.stops_at_once = tool.idempotent
-        attempt = Attempt(tool, call, agent.policy(tool), effect.failures + 1)
+        attempt = Attempt(tool, call, agent.policy(tool), effect.failures + 1, agent.is_plan)
         ran = await self._in_time(attempt, isolate if tool.isolated or effect.isolate else run)
         if not (agent.hooks or getattr(ran, "media", None)):
             return await self._conclude(ran)

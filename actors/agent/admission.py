@@ -40,10 +40,15 @@ async def admit(
             call, ruling = await _ask_hooks(agent, call, context, decisions)
         except HookError as error:
             return refusal(call, f"The tool was not run. {error}")
+    if tool._delegate:  # no function will look at its arguments
+        try:
+            tool._arguments(call.arguments)
+        except ValidationError as error:
+            return refusal(call, wrong_arguments(error))
     if ruling is None or ruling.behavior == "ask":
         ruling = await rule_on(agent, tool, call, remembered, context, ruling)
     sequential = tool.sequential or not agent.agent.parallel_tools
-    return Requested(call, tool.idempotent, sequential, ruling)
+    return Requested(call, tool.idempotent, sequential, ruling, tool._delegate)
 
 
 def unfit(call: ToolUse, tools: Tools) -> str | None:

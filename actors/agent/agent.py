@@ -3,17 +3,19 @@
 import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any, Literal
+from typing import Any, Literal, Unpack
 
 from perdure.actors import limits
 from perdure.actors.agent.capabilities import Bundle, Capability, Instructions
+from perdure.actors.agent.delegation import AgentTool, tool_name
 from perdure.actors.agent.hooks import Hook
 from perdure.actors.agent.model import Model
 from perdure.actors.agent.options import ExecutionConfig, GenerateOptions
 from perdure.actors.agent.output import OUTPUT_TOOL, Output
 from perdure.actors.agent.permissions import Permissions
-from perdure.actors.agent.tools import RAY_OPTIONS, Tool
+from perdure.actors.agent.tools import RAY_OPTIONS, Tool, ToolOptions
 from perdure.actors.errors import ConfigurationError
+from perdure.projections.family import Delegate
 
 _NAME = re.compile(r"\w([\w .-]{0,62}\w)?")
 
@@ -26,6 +28,7 @@ class Agent:
         model: A `Model`, or a name such as `demo` or `openai:gpt-4.1-mini`.
         instructions: The system prompt, or a function from the `Context` to it. It is not stored,
             so a change applies to old sessions too.
+        description: What it is good for, as another agent is told.
         tools: Functions, plain or made with `tool`. A plain one counts as not idempotent.
         hooks: Functions made with `hook`.
         capabilities: Bundles of tools, instructions, hooks and state.
@@ -54,6 +57,7 @@ class Agent:
         *,
         model: Model | str,
         instructions: Instructions = "",
+        description: str = "",
         tools: Iterable[Callable[..., Any]] = (),
         hooks: Iterable[Hook] = (),
         capabilities: Iterable[Capability] = (),
@@ -80,6 +84,8 @@ class Agent:
         self.name = name
         self.model = model
         self.instructions = instructions
+        self.description = description
+        self._inputs: tuple[str, ...] = ()  # the keys that a workflow takes
         self.permissions = Permissions() if permissions is None else permissions
         self.deps = deps
         self.output = output
@@ -116,6 +122,17 @@ class Agent:
         if problem := self._name_problem():
             raise ConfigurationError(f"The agent {name!r} {problem}.")
 
+    def as_tool(self, **options: Unpack[ToolOptions]) -> Tool[..., Any]:
+        """The tool `call_NAME`, each of whose calls is a turn in a child session of the caller's.
+
+        It takes `tool`'s options for its name, its description, approval and order.
+        """
+        about = self.description or f"Ask the agent {self.name}."
+        if len(self._inputs) > 1:
+            about += f" The message is a JSON object with the keys {', '.join(self._inputs)}."
+        defaults: ToolOptions = {"name": tool_name("call_", self.name), "description": about}
+        return AgentTool(self, Delegate(agent=self.name, continuable=True), **defaults | options)
+
     def _setting_problem(self) -> str | None:
         if not isinstance(self.name, str) or not _NAME.fullmatch(self.name):
             return "needs a name of 1 to 64 letters, digits or _, with space, . or - only inside"
@@ -130,6 +147,8 @@ class Agent:
         for setting, kind in kinds.items():
             if not isinstance(getattr(self, setting), kind):
                 return f"needs its {setting} as {kind.__name__}(...)"
+        if not isinstance(self.description, str):
+            return "needs its description as text"
         if not (self.deps is None or callable(self.deps)):
             return "needs deps as a function that builds them, since they cannot be sent to Ray"
         if self.output_mode not in ("tool_choice", "prompt"):

@@ -101,19 +101,11 @@ class Ledger:
         return self._states
 
     def emit(self, event: CustomEvent) -> None:
-        _check_class(type(event))
-        text = event.model_dump_json(by_alias=True)
-        if len(text) > limits.CUSTOM_EVENT_CHARS or not is_within(data := from_json(text)):
-            raise ValueError(
-                f"An event holds at most {limits.CUSTOM_EVENT_CHARS:,} characters of JSON, "
-                f"nested at most {limits.in_force().json_depth} deep."
-            )
+        stored = as_stored(event)
         if len(self.events) >= limits.CUSTOM_EVENTS_PER_CALL:
             raise ValueError(f"One call emits at most {limits.CUSTOM_EVENTS_PER_CALL:,} events.")
         self._reducers.check_known([CustomKind(event.type, event.version, event.required)])
-        self.add(
-            Custom(name=event.type, data_version=event.version, required=event.required, data=data)
-        )
+        self.add(stored)
 
     def add(self, stored: Custom) -> None:
         self._reducers.apply(self.states, stored)
@@ -123,6 +115,17 @@ class Ledger:
         """The events that are now to be committed."""
         taken, self.events = tuple(self.events), []
         return taken
+
+
+def as_stored(event: CustomEvent) -> Custom:
+    _check_class(type(event))
+    text = event.model_dump_json(by_alias=True)
+    if len(text) > limits.CUSTOM_EVENT_CHARS or not is_within(data := from_json(text)):
+        raise ValueError(
+            f"An event holds at most {limits.CUSTOM_EVENT_CHARS:,} characters of JSON, "
+            f"nested at most {limits.in_force().json_depth} deep."
+        )
+    return Custom(name=event.type, data_version=event.version, required=event.required, data=data)
 
 
 def _check_class(event: object) -> None:

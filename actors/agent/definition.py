@@ -17,6 +17,7 @@ from perdure.actors.agent.dependencies import Dependencies
 from perdure.actors.agent.hooks import HookError, Hooks
 from perdure.actors.agent.model import Model
 from perdure.actors.agent.options import GenerateOptions
+from perdure.actors.agent.planning import Plan
 from perdure.actors.agent.retries import Policy
 from perdure.actors.agent.tools import Tool
 from perdure.actors.text import describe_error, storable
@@ -35,6 +36,7 @@ class Definition:
         self.name = storable(agent.name)
         self.agent = agent
         self.models = models
+        self.is_plan = isinstance(models[0], Plan)
         self.model_names = tuple(map(name_of, models))
         self.options = [agent.options.over(_options_of(each)) for each in models]
         self.policies = [Policy(each.execution, default_attempts=3) for each in self.options]

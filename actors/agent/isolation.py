@@ -127,7 +127,8 @@ async def _run_here(errand: _Errand) -> Ran:
         tool = tools[errand.call.name]
         assert errand.scene is not None
         with acting_in(errand.scene):
-            return await run(Attempt(tool, errand.call, agent.policy(tool), errand.number), context)
+            attempt = Attempt(tool, errand.call, agent.policy(tool), errand.number, agent.is_plan)
+            return await run(attempt, context)
     except HookError as error:
         return _not_run(error)
     finally:

@@ -12,6 +12,7 @@ from perdure.actors.agent.memory import Memory
 from perdure.actors.agent.model import ModelError, ModelRequest
 from perdure.actors.agent.options import GenerateOptions
 from perdure.actors.agent.output import OUTPUT_TOOL, REMINDER, Output
+from perdure.actors.agent.planning import PlanError, PlanRequest
 from perdure.actors.agent.preparing import Preparation, Stopped
 from perdure.actors.agent.replying import Verdict
 from perdure.actors.agent.streaming import stream_reply
@@ -116,6 +117,11 @@ class Step:
         if instructions:
             system = Message(id="instructions", role="system", content=(Text(text=instructions),))
             messages.insert(0, system)
+        if agent.is_plan:
+            retrying = self._effect.retrying
+            return PlanRequest(
+                messages, schemas, options, context=context, retrying=retrying
+            ), tools
         return ModelRequest(messages, schemas, options), tools
 
     def _with_tool_choice(self, options: GenerateOptions, offered: list[str]) -> GenerateOptions:
@@ -153,6 +159,8 @@ class Step:
         text = error_detail(error) if isinstance(error, ModelError) else describe_error(error)
         text = excerpt(text, limits.PROGRESS_NOTE_CHARS)
         await self._agent.hooks.notify(hooks.Error(self._context, "model", text, error))
+        if isinstance(error, PlanError):
+            return ModelFailed(text, error.reason)
         attempts = self._effect.backoff.failures + 1
         wait = self._policy.next_wait(error, attempts)
         # A fallback is quicker than a provider that asks for a long rest.

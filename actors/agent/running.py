@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple, TypeVar
 
 from pydantic import ValidationError
+from pydantic_core import to_json
 
 from perdure.actors import limits
 from perdure.actors.agent import threads
@@ -42,6 +43,7 @@ class Attempt(NamedTuple):
     call: ToolUse
     policy: Policy
     number: int
+    as_json: bool = False
 
     def failed(self, error: BaseException) -> Failed | CutOff:
         if self.tool.idempotent:
@@ -75,6 +77,8 @@ async def run(attempt: Attempt, context: ToolContext) -> Ran:
     if error is not None:
         return CutOff("stopped") if _is_from_a_stop(error) else attempt.failed(error)
     try:
+        if attempt.as_json:
+            value = to_json(value, inf_nan_mode="null").decode()
         return Gave(*_text_and_media(value), context._ledger.take())
     except BaseException as raised:
         return Failed(f"The tool ran, but its result has no text form ({describe_error(raised)}).")

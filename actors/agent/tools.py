@@ -13,6 +13,7 @@ from perdure.actors.agent.options import ExecutionConfig, check_seconds
 from perdure.actors.agent.signature import GivenSignature, Signature, without_presets
 from perdure.actors.errors import ConfigurationError
 from perdure.actors.text import describe_error
+from perdure.projections.family import Delegate
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -72,7 +73,11 @@ class ToolOptions(TypedDict, total=False):
 class Tool(Decorated, Generic[P, R]):
     """A function that a model may call. Make one with `tool`. It can still be called directly."""
 
+    _delegate: Delegate | None = None
+
     def __init__(self, function: Callable[P, R], **options: Unpack[ToolOptions]) -> None:
+        if isinstance(function, Tool) and function._delegate:
+            raise ConfigurationError(f"Pass the options of {function.name} to as_tool().")
         if isinstance(function, Tool):
             options = function._options | options
             function = function.function

@@ -1,6 +1,7 @@
 """The Ray actor that sessions live in. It runs no user code."""
 
 from perdure.actors.cluster.fleet import Actor, RayFleet
+from perdure.actors.router import Router
 from perdure.actors.session.host import SessionHost
 from perdure.actors.settings import Charter
 
@@ -8,4 +9,5 @@ from perdure.actors.settings import Charter
 class SessionActor(Actor):
     async def _start(self, charter: Charter, name: str) -> SessionHost:
         store = await charter.store.open()
-        return SessionHost(charter, store, RayFleet(charter))
+        fleet = RayFleet(charter)
+        return SessionHost(charter, store, fleet, Router(fleet))

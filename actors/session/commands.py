@@ -1,12 +1,14 @@
 """What can be asked of a session, and what it answers."""
 
+from collections.abc import Iterable
 from typing import Any, Literal, NamedTuple
 
 from perdure.actors import limits
 from perdure.actors.media import chars_of
 from perdure.eventstore.events import Record
 from perdure.eventstore.store import SessionKey
-from perdure.projections.events import MediaStored, Trace
+from perdure.projections.events import Custom, MediaStored, Pending, Trace
+from perdure.projections.family import Parent
 from perdure.projections.messages import InputKind, Part
 from perdure.projections.permissions import Rule
 from perdure.projections.turns import Outcome, TurnState
@@ -62,7 +64,11 @@ class Fork(NamedTuple):
     through: int
 
 
-Command = Say | Interrupt | Cancel | Resume | Respond | Reconcile | Fork
+class Emit(NamedTuple):
+    event: Custom
+
+
+Command = Say | Interrupt | Cancel | Resume | Respond | Reconcile | Fork | Emit
 
 
 def is_large(command: Command) -> bool:
@@ -80,6 +86,24 @@ class Request(NamedTuple):
     id: str  # indexed with the command's first event, so that sending it again is harmless
     command: Command
     user: str | None = None
+    parent: Parent | None = None  # if that is who sends it
+
+
+Standing = tuple[str, frozenset[str]]
+
+
+def standing(status: str, pending: Iterable[Pending]) -> Standing:
+    return status, frozenset(each.request_id for each in pending)
+
+
+class Errand(NamedTuple):
+    """All that a parent wants of a child for one call. It is safe to deliver twice."""
+
+    parent: Parent
+    messages: tuple[Request, ...]
+    orders: tuple[Request, ...]
+    known: Standing | None  # if the parent takes the child to be at rest, and wants only news
+    if_new: str | None  # the refusal, if it goes on with a session that has to exist
 
 
 class Activated:

@@ -19,6 +19,7 @@ class World(NamedTuple):
     workers: Workers | None  # None while it is not known which are alive
     stored_media: Collection[str] = ()  # the keys of those in the input that the log holds already
     limits: Limits = Limits()
+    log_id: str = ""
 
 
 class Decision:

@@ -7,7 +7,8 @@ from functools import partial
 
 from perdure.actors.errors import MovedError
 from perdure.actors.fleet import Fleet
-from perdure.actors.session.commands import Receipt, Request, Update
+from perdure.actors.session.commands import Errand, Receipt, Request, Update
+from perdure.actors.session.errands import Kin
 from perdure.actors.session.links import AgentLinks
 from perdure.actors.session.live import LiveSession
 from perdure.actors.settings import Charter
@@ -22,7 +23,8 @@ DRAIN_POLL_SECONDS = 0.02
 
 
 class SessionHost:
-    def __init__(self, charter: Charter, store: EventStore, fleet: Fleet) -> None:
+    def __init__(self, charter: Charter, store: EventStore, fleet: Fleet, kin: Kin) -> None:
+        self._kin = kin
         self._store = store
         self._generation = charter.generation
         self._limits = charter.settings.limits
@@ -58,7 +60,15 @@ class SessionHost:
         self._released[key] = asyncio.Event()
         closed = partial(self._forget, key)
         self._sessions[key] = LiveSession(
-            self._store, self._links, log, fence, replayed, self._limits, self._meter, closed
+            self._store,
+            self._links,
+            log,
+            fence,
+            replayed,
+            self._limits,
+            self._meter,
+            closed,
+            self._kin,
         )
 
     async def wait_released(self, key: SessionKey) -> None:
@@ -114,6 +124,11 @@ class SessionHost:
 
     async def watch(self, key: SessionKey, after: int | None, turn_id: str | None) -> Update:
         return await self._session(key).watch(after, turn_id)
+
+    # A parent's host calls this.
+
+    async def serve(self, key: SessionKey, errand: Errand) -> Outcome | None:
+        return await self._session(key).serve(errand)
 
     def _session(self, key: SessionKey) -> LiveSession:
         if (session := self._sessions.get(key)) is None:

@@ -1,6 +1,7 @@
 """A session in memory: decide, commit, and only then answer, publish and act."""
 
 import asyncio
+import contextlib
 import logging
 import time
 from collections import deque
@@ -12,8 +13,18 @@ from perdure.actors.effects import Report
 from perdure.actors.errors import InputError, MovedError, StateError, UnavailableError, check_user
 from perdure.actors.limits import LARGE_CHARS, Limits
 from perdure.actors.pulse import Pulse
-from perdure.actors.session.commands import Activated, Fork, Receipt, Request, Say, Update
+from perdure.actors.session.commands import (
+    Activated,
+    Errand,
+    Fork,
+    Receipt,
+    Request,
+    Say,
+    Update,
+    standing,
+)
 from perdure.actors.session.decision import Decision, World
+from perdure.actors.session.errands import Errands, Kin
 from perdure.actors.session.links import AgentLinks
 from perdure.actors.session.orders import Orders
 from perdure.actors.session.rules import deadline, decide, has_work, media_keys, wake_at
@@ -31,6 +42,7 @@ from perdure.eventstore.errors import (
 from perdure.eventstore.events import Entry, Record, new_id, now_ms
 from perdure.eventstore.store import Append, EventStore, Fence, LogInfo, Summary
 from perdure.projections import events as ev
+from perdure.projections.family import Parent
 from perdure.projections.replay import to_checkpoint
 from perdure.projections.state import SessionState, Turn, evolve
 from perdure.projections.turns import Outcome, is_live, live_outcome, read_outcome
@@ -80,6 +92,7 @@ class LiveSession:
         limits: Limits,
         meter: Meter,
         closed: Callable[[], None],
+        kin: Kin,
     ) -> None:
         self.fence = fence
         self.state, self._checkpointed = replayed
@@ -92,6 +105,10 @@ class LiveSession:
         self._meter = meter
         self._closed = closed
         self._orders = Orders(log, self.state, links, self._heard)
+        self._kin = kin
+        self._errands = Errands(log, kin, self._heard)
+        self._serving = 0
+        self._telling: asyncio.Task[None] | None = None
         self._recent: deque[Record] = deque(maxlen=RECENT_EVENTS)
         self._asked: list[_Asked] = []  # stays here until answered
         self._reports: list[Report | Activated] = [Activated()]
@@ -109,10 +126,44 @@ class LiveSession:
 
     async def command(self, request: Request) -> Receipt | None:
         """Returns once the command is durable; None if there was nothing for it to do."""
+        return await self._ask(request)
+
+    def _ask(self, request: Request) -> asyncio.Future[Receipt | None]:
         self._check_open()
         self._asked.append(asked := _Asked(request, asyncio.get_running_loop().create_future()))
         self.wake()
-        return await asked.answer
+        return asked.answer
+
+    async def serve(self, errand: Errand) -> Outcome | None:
+        """Obey a parent, and wait for what it does not know yet. None if that is that this runs."""
+        if not self.state.seq and errand.if_new:
+            raise InputError(errand.if_new)
+        if not self.state.seq and not await self._exists(errand.parent):
+            raise StateError("Its parent was deleted.")
+        self._serving += 1
+        try:
+            # All in one step, so that nothing starts that one of the orders stops.
+            receipts = await asyncio.gather(*map(self._ask, (*errand.messages, *errand.orders)))
+            if not (said := receipts[len(errand.messages) - 1]) or not said.turn_id:
+                return Outcome(turn_id="", status="completed", reason="OBSERVED")
+            while True:
+                self._check_open()
+                outcome = await self._outcome(said.turn_id)
+                if (outcome and standing(outcome.status, outcome.pending)) != errand.known:
+                    return outcome
+                await self._committed.wait()
+        finally:
+            self._serving -= 1
+
+    async def _exists(self, parent: Parent) -> bool:
+        log = await self._store.describe(parent.key)
+        return log is not None and log.id == parent.log_id
+
+    async def _tell(self, parent: Parent) -> None:
+        """If this is lost, the parent shows a stale request until someone answers it."""
+        with contextlib.suppress(PerdureError):
+            if await self._exists(parent):
+                await self._kin.activate(parent.key)
 
     async def watch(self, after: int | None, turn_id: str | None) -> Update:
         """Returns once there are events beyond `after`, or the turn has come to rest."""
@@ -135,6 +186,7 @@ class LiveSession:
         self._error = error
         self._task.cancel()
         del self._task  # its traceback will refer to this session
+        self._errands.place(SessionState())
         self._committed.fire()
         for asked in self._asked:
             _answer(asked, error)
@@ -173,11 +225,13 @@ class LiveSession:
         raise StateError(f"This session has no turn {turn_id}. Was the session deleted?")
 
     def _heard(self, reports: asyncio.Future[list[Report]]) -> None:
+        if reports.cancelled():
+            return
         try:
             self._reports += reports.result()
         except BrokenChannelError:
             pass  # The links wake us when they know what became of the worker.
-        except PerdureError as error:
+        except Exception as error:
             self._fail(error)
         self.wake()
 
@@ -212,7 +266,7 @@ class LiveSession:
         stored = set(await self._find_all(media_keys([*reports, *requests])))
         # The workers come into it only at the end. So a dead one's last reports still count, and
         # nothing is dispatched that a command of the same batch stops.
-        world = World(self._agent, now_ms(), new_id, None, stored, self._limits)
+        world = World(self._agent, now_ms(), new_id, None, stored, self._limits, self.fence.log_id)
 
         draft = _Draft(self.state, stored)
         for report in reports:
@@ -223,7 +277,8 @@ class LiveSession:
             try:
                 if first := earlier.get(key):
                     check_user(request.user, draft.state.user)
-                    _check_same(request, first)
+                    if not request.parent:
+                        _check_same(request, first)
                 else:
                     new = await self._obey(draft, request, world)
                     if first := next((each for each in new if each.key == key), None):
@@ -241,6 +296,7 @@ class LiveSession:
         for asked, answer in zip(batch, answers, strict=True):
             _answer(asked, answer)
         self._orders.place(self.state, self._recent)
+        self._errands.place(self.state)
         return world.now
 
     async def _check_current(self) -> None:
@@ -282,6 +338,9 @@ class LiveSession:
             self._meter.refused(error)
             raise
         self._meter.committed(self._agent, draft.decided, time.monotonic() - started, shared or 1)
+        unheard = state.parent if not self._serving else None
+        if unheard and (state.status, state.pending) != (self.state.status, self.state.pending):
+            self._telling = asyncio.create_task(self._tell(unheard))
         self.state = state
         if due:
             self._checkpointed = state.seq

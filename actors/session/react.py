@@ -4,9 +4,10 @@ from collections.abc import Iterator
 from typing import Any
 
 from perdure.actors import limits
+from perdure.actors.session import children
 from perdure.actors.session.decision import Decision
+from perdure.actors.session.results import record_result
 from perdure.projections import events as ev
-from perdure.projections.messages import Message, Part, ResultState, Text, ToolResult
 from perdure.projections.state import Call, ModelCall, Turn
 
 _DOUBTS: dict[ev.CutOffCause, str] = {
@@ -24,6 +25,8 @@ def advance(d: Decision) -> None:
     _expire_approvals(d)
     while True:
         seq = d.state.seq
+        if d.state.turn and d.state.turn.calls:
+            children.steer(d)
         _step(d)
         if d.state.seq == seq:
             return
@@ -93,7 +96,11 @@ def _act(d: Decision) -> None:
     if not _can_act(d.turn):
         _end(d, ev.TurnSuspended, _suspense(d))
     elif current := d.world.workers and d.world.workers.current:
-        for use in [call.use for call in _next_calls(d.turn) if call.backoff.until <= d.world.now]:
+        for call in [call for call in _next_calls(d.turn) if call.backoff.until <= d.world.now]:
+            if call.delegate:
+                children.dispatch(d, call)
+                continue
+            use = call.use
             d.emit(
                 ev.ToolDispatched(
                     tool_call_id=use.id, name=use.name, arguments=use.input, worker=current.worker
@@ -107,10 +114,18 @@ def _can_act(turn: Turn) -> bool:
 
 
 def _next_calls(turn: Turn) -> Iterator[Call]:
-    """A sequential call waits for those before it, and those after it wait for it."""
+    """A sequential call waits for those before it, and those after it wait for it.
+
+    A child session does one call at a time.
+    """
+    taken: set[str] = set()
     for position, call in enumerate(turn.calls):
-        if call.ready and not (call.sequential and position):
+        handle = call.delegate and children.named_handle(call)
+        child = f"{call.delegate.agent}/{handle}" if call.delegate and handle else ""
+        if call.ready and not (call.sequential and position) and child not in taken:
             yield call
+        if child:
+            taken.add(child)
         if call.sequential:
             return
 
@@ -175,14 +190,13 @@ def _notice_lost_work(d: Decision) -> None:
 
 def _expire_approvals(d: Decision) -> None:
     for call in d.state.turn.calls if d.state.turn else ():
-        if call.request and has_expired(d, call):
+        if call.request and has_expired(d, call.request):
             resolve(d, call)
             deny(d, call, "expiry", "Nobody approved it in time.")
 
 
-def has_expired(d: Decision, call: Call) -> bool:
-    expires_at = call.request.expires_at if call.request else None
-    return expires_at is not None and expires_at <= d.world.now
+def has_expired(d: Decision, request: ev.Pending) -> bool:
+    return request.expires_at is not None and request.expires_at <= d.world.now
 
 
 def deny(d: Decision, call: Call, by: str, reason: str) -> None:
@@ -238,20 +252,3 @@ def ask(
 def resolve(d: Decision, call: Call) -> None:
     if call.request:
         d.emit(ev.InteractionResolved(request_id=call.request.request_id))
-
-
-def record_result(
-    d: Decision,
-    call: Call,
-    state: ResultState,
-    text: str,
-    media: tuple[Part, ...] = (),
-    reconciled: bool | None = None,
-) -> None:
-    if call.edited:
-        # The model's own message still holds the arguments that it chose.
-        text = f"The user changed the arguments to {call.use.arguments}.\n{text}"
-    output = (Text(text=text), *media)
-    result = ToolResult(id=call.use.id, name=call.use.name, output=output, state=state)
-    message = Message(id=d.world.new_id(), role="tool", content=(result,), timestamp=d.world.now)
-    d.emit(ev.ToolFinished(tool_call_id=call.use.id, message=message, reconciled=reconciled))

@@ -1,8 +1,9 @@
 """The events that record what a worker reports."""
 
 from perdure.actors import effects as fx
-from perdure.actors.session import react
+from perdure.actors.session import children, react
 from perdure.actors.session.decision import Decision
+from perdure.actors.session.results import record_result
 from perdure.projections import events as ev
 from perdure.projections.messages import INPUT_KIND, Block, Message, Text, Thinking, ToolUse
 from perdure.projections.state import Call, ModelCall
@@ -17,6 +18,9 @@ def hear(d: Decision, report: fx.Report) -> None:
     for call in turn.calls:
         if call.dispatch and call.dispatch.seq == report.dispatch_seq:
             _hear_tool(d, call, report.news)
+        elif call.child and call.child.seq == report.dispatch_seq:
+            assert isinstance(report.news, fx.ChildStands)
+            children.hear(d, call, report.news)
 
 
 def _hear_model(d: Decision, model: ModelCall, news: fx.News) -> None:
@@ -52,8 +56,12 @@ def _record_reply(d: Decision, model: ModelCall, replied: fx.Replied) -> None:
     message = replied.message.model_copy(update=stamp)
     d.emit(ev.AssistantMessage(message=message, reason=replied.reason))
     d.emit_all(replied.events)
-    for use, idempotent, sequential, _ in replied.calls:
-        d.emit(ev.ToolRequested(call=use, idempotent=idempotent, sequential=sequential or None))
+    for use, idempotent, sequential, _, delegate in replied.calls:
+        d.emit(
+            ev.ToolRequested(
+                call=use, idempotent=idempotent, sequential=sequential or None, delegate=delegate
+            )
+        )
     for call, requested in zip(d.turn.calls, replied.calls, strict=True):
         if requested.ruling:
             _record_ruling(d, call, requested.ruling)
@@ -77,7 +85,7 @@ def _record_ruling(d: Decision, call: Call, ruling: fx.Ruling) -> None:
         case "ask":
             react.ask(d, call, "confirmation", ruling.reason, ruling.expires_in)
         case "error":
-            react.record_result(d, call, "error", ruling.reason)
+            record_result(d, call, "error", ruling.reason)
 
 
 def _hear_tool(d: Decision, call: Call, news: fx.News) -> None:
@@ -91,7 +99,7 @@ def _hear_tool(d: Decision, call: Call, news: fx.News) -> None:
         case fx.Returned(state, text, media, events):
             react.resolve(d, call)
             d.emit_all(events)
-            react.record_result(d, call, state, text, media)
+            record_result(d, call, state, text, media)
         case fx.Retry(error, seconds) if call.idempotent:
             react.resolve(d, call)
             at = d.after(seconds)

@@ -4,15 +4,20 @@ An input adds the events that record it; `advance` then adds whatever follows. R
 path of its own: it is noted in the log, and `advance` goes on from the state that replay gave.
 """
 
+import contextlib
+from typing import Any
+
 from perdure.actors import limits
 from perdure.actors.effects import Effect, Reason, Report, RunTool
 from perdure.actors.errors import InputError, StateError, StillStoppingError, check_user
 from perdure.actors.media import chars_of
+from perdure.actors.session import children, react, reports
 from perdure.actors.session import commands as cmd
-from perdure.actors.session import react, reports
 from perdure.actors.session.decision import Decision, World
+from perdure.actors.session.results import record_result
 from perdure.actors.text import excerpt
 from perdure.projections import events as ev
+from perdure.projections.family import ParentOrdered
 from perdure.projections.messages import INPUT_KIND, Message
 from perdure.projections.state import Call, SessionState
 
@@ -58,6 +63,7 @@ def effects(state: SessionState) -> list[Effect]:
                 turn.usage.total_tokens if turn.usage else 0,
                 turn.backoff,
                 turn.output_schema,
+                turn.retrying,
             )
         ]
     return [
@@ -80,7 +86,9 @@ def effects(state: SessionState) -> list[Effect]:
 
 def has_work(state: SessionState) -> bool:
     """A stopped turn has some too, while a tool that would not stop may yet report."""
-    return state.status == "running" or bool(state.dispatches)
+    if (turn := state.turn) is None:
+        return False
+    return turn.status == "running" or any(call.dispatch or call.running for call in turn.calls)
 
 
 def wake_at(state: SessionState) -> int | None:
@@ -113,13 +121,40 @@ def _obey(d: Decision, request: cmd.Request) -> None:
     command = request.command
     if d.state.seq:
         check_user(request.user, d.state.user)
-    if isinstance(command, cmd.Say):
-        if not d.state.seq:
-            d.emit_for(None, None, ev.SessionCreated(agent=d.world.agent, user=request.user))
-        for media in command.media:
-            d.emit_for(None, None, media)
+        if not isinstance(command, cmd.Fork):
+            _check_sender(request, d.state)
+    elif isinstance(command, cmd.Say | cmd.Emit):
+        created = ev.SessionCreated(agent=d.world.agent, user=request.user, parent=request.parent)
+        d.emit_for(None, None, created)
+    for media in command.media if isinstance(command, cmd.Say) else ():
+        d.emit_for(None, None, media)
     first = len(d.entries)
+    if request.parent and not isinstance(command, cmd.Say):
+        intent: Any = type(command).__name__.lower()
+        d.emit_for(None, None, ParentOrdered(intent=intent))
+        with contextlib.suppress(InputError, StateError):  # the parent hears how things stand
+            _carry_out(d, command)
+    else:
+        _carry_out(d, command)
+    if len(d.entries) > first and d.entries[first].key is None:
+        d.entries[first] = d.entries[first]._replace(key=ev.request_key(request.id))
+
+
+def _check_sender(request: cmd.Request, state: SessionState) -> None:
+    if parent := state.parent:
+        if not (request.parent and request.parent.log_id == parent.log_id):
+            raise StateError(
+                f"This session is a child of {parent.agent}/{parent.session_id}, and can only be "
+                "read. Send commands and answers to the session at the root."
+            )
+    elif request.parent:
+        raise StateError("Its session's id is taken by a session that is not this one's child.")
+
+
+def _carry_out(d: Decision, command: cmd.Command) -> None:
     match command:
+        case cmd.Emit(event):
+            d.emit_for(None, None, event)
         case cmd.Say():
             _say(d, command)
         case cmd.Interrupt():
@@ -134,8 +169,6 @@ def _obey(d: Decision, request: cmd.Request) -> None:
             _reconcile(d, command)
         case cmd.Fork():
             _fork(d, command)
-    if len(d.entries) > first and d.entries[first].key is None:
-        d.entries[first] = d.entries[first]._replace(key=ev.request_key(request.id))
 
 
 def _say(d: Decision, say: cmd.Say) -> None:
@@ -214,25 +247,30 @@ def _resume(d: Decision, resume: cmd.Resume) -> None:
 
 
 def _respond(d: Decision, respond: cmd.Respond) -> None:
-    call, kind = _waiting_call(d, respond.request_id)
-    if kind == "confirmation" and respond.verdict:
-        _judge(d, call, respond.verdict)
-    elif kind == "external_execution" and respond.answer is not None:
-        react.resolve(d, call)
-        react.record_result(d, call, "success", _as_result(d, respond.answer))
-    elif call.request and call.asking and respond.answer is not None:
-        question = call.request.reason
-        d.emit(ev.ToolAnswered(tool_call_id=call.use.id, question=question, answer=respond.answer))
+    call, request = _waiting_call(d, respond.request_id)
+    verdict = respond.verdict if request.kind == "confirmation" else None
+    answer = respond.answer if request.kind in ("external_execution", "question") else None
+    if verdict is None and answer is None:
+        raise _mismatch(respond.request_id, request.kind)
+    if react.has_expired(d, request):
+        name = request.call.name
+        raise InputError(f"The approval of {name} has expired, so the call will not run.")
+    if call.child:
+        children.pass_on(d, call, request.request_id, cmd.Respond("", answer, verdict))
+    elif verdict:
+        _judge(d, call, verdict)
+    elif call.asking:
+        id, question = call.use.id, request.reason
+        d.emit(ev.ToolAnswered(tool_call_id=id, question=question, answer=answer or ""))
         react.resolve(d, call)
     else:
-        raise _mismatch(respond.request_id, kind)
+        react.resolve(d, call)
+        record_result(d, call, "success", _as_result(d, answer or ""))
     _go_on_if_settled(d)
 
 
 def _judge(d: Decision, call: Call, verdict: cmd.Verdict) -> None:
     approved, reason, arguments, rules = verdict
-    if react.has_expired(d, call):
-        raise InputError(f"The approval of {call.use.name} has expired, so the call will not run.")
     if len(d.state.rules) + len(rules) > limits.SESSION_RULES:
         raise InputError(f"A session keeps at most {limits.SESSION_RULES:,} rules.")
     d.emit(
@@ -247,33 +285,39 @@ def _judge(d: Decision, call: Call, verdict: cmd.Verdict) -> None:
     react.resolve(d, call)
     if not approved:
         why = f" Their reason: {reason}" if reason else ""
-        react.record_result(
-            d, call, "denied", f"The user denied this call, so it did not run.{why}"
-        )
+        record_result(d, call, "denied", f"The user denied this call, so it did not run.{why}")
 
 
 def _reconcile(d: Decision, reconcile: cmd.Reconcile) -> None:
-    call, kind = _waiting_call(d, reconcile.call_id)
-    if kind != "unknown_outcome":
-        raise _mismatch(reconcile.call_id, kind)
+    call, request = _waiting_call(d, reconcile.call_id)
+    if request.kind != "unknown_outcome":
+        raise _mismatch(reconcile.call_id, request.kind)
+    if call.child:
+        children.pass_on(d, call, request.request_id, reconcile)
+    else:
+        _settle(d, call, reconcile)
+    _go_on_if_settled(d)
+
+
+def _settle(d: Decision, call: Call, reconcile: cmd.Reconcile) -> None:
     decision = reconcile.decision
     d.emit(ev.RecoveryApplied(tool_call_id=call.use.id, decision=decision, reason=reconcile.reason))
     react.resolve(d, call)
     if decision != "rerun":
         failed = decision == "error"
         text = _as_result(d, reconcile.text)
-        react.record_result(d, call, "error" if failed else "success", text, reconciled=True)
-    _go_on_if_settled(d)
+        record_result(d, call, "error" if failed else "success", text, reconciled=True)
 
 
 def _as_result(d: Decision, text: str) -> str:
     return excerpt(text, d.world.limits.tool_result_chars)
 
 
-def _waiting_call(d: Decision, id: str) -> tuple[Call, ev.RequestKind]:
+def _waiting_call(d: Decision, id: str) -> tuple[Call, ev.Pending]:
     for call in d.state.turn.calls if d.state.turn else ():
-        if call.request and id in (call.request.request_id, call.use.id):
-            return call, call.request.kind
+        for _, request in call.requests:
+            if id in (request.request_id, request.call.id):
+                return call, request
     open_ids = ", ".join(pending.request_id for pending in d.state.pending) or "none"
     raise InputError(f"Request {id!r} is unknown or already settled. Open requests: {open_ids}.")
 
@@ -290,6 +334,8 @@ def _go_on_if_settled(d: Decision) -> None:
 
 def _fork(d: Decision, fork: cmd.Fork) -> None:
     """The state is the source's, as of the last copied event."""
+    if d.state.parent:
+        raise InputError("A child session cannot be forked. Fork the session at the root.")
     if d.state.open_turn:
         raise InputError("That turn never started, so a fork cannot branch after it.")
     d.emit_for(None, None, ev.SessionForked(source=fork.source.id, source_log=fork.source_log))

@@ -16,6 +16,7 @@ from perdure.actors.supervisor.placement import HOST_PREFIX, choose_host, wanted
 from perdure.actors.telemetry.metrics import Tally
 from perdure.eventstore.errors import PerdureError
 from perdure.eventstore.store import SessionKey
+from perdure.projections.family import CHILD
 
 PATIENCE_SECONDS = 10  # so that one silent actor does not hold up the others
 REDISCOVERY_SECONDS = 3
@@ -79,11 +80,13 @@ class Pool:
 
     async def place(self, key: SessionKey) -> str:
         await asyncio.shield(self._rediscovered)
-        if key not in self._stays and not (self.room and self._choose()):
+        # A child is let in regardless, since its busy parent may hold the last place.
+        exempt = key.id.startswith(CHILD)
+        if key not in self._stays and not ((self.room or exempt) and self._choose()):
             await self._ask_all(lambda caller: caller.ask(SessionHost.release_idle, 0))
             await asyncio.sleep(RECONNECT_SECONDS)  # for the actors to say what they released
         if key not in self._stays:
-            if not self.room:
+            if not (self.room or exempt):
                 raise UnavailableError(
                     f"{len(self._stays):,} sessions are busy, which is the limit active_sessions. "
                     "Try again later, or raise it."

@@ -24,7 +24,8 @@ from perdure.actors.telemetry.monitor import Monitor, Wishes
 from perdure.actors.telemetry.relay import Shipment
 from perdure.eventstore.errors import FencedError, PerdureError, StoreError
 from perdure.eventstore.events import now_ms
-from perdure.eventstore.store import EventStore, Fence, SessionKey
+from perdure.eventstore.store import EventStore, Fence, LogInfo, SessionKey
+from perdure.projections.descendants import children_of
 
 SCAN_SECONDS = 2  # catches what no death announces, such as a disk that has room again
 RETIRE_SECONDS = 60  # then it looks again whether the actor has lost its node
@@ -88,18 +89,28 @@ class Supervisor:
         return await self._pool.wait_placed(key)
 
     async def erase(self, key: SessionKey, log_id: str) -> None:
-        """Delete a log, even a damaged one. The id keeps a repeat off its successor."""
+        """Delete a log, damaged or not, and its children. The id spares its successor."""
         log = await self._store.describe(key)
         if log is not None and log.id == log_id:
-            await self._monitor.rescue(log)
             try:
-                await self._store.delete(Fence(log_id, log.epoch, self._charter.generation))
+                await self._erase(log)
             except FencedError:
                 raise MovedError from None
         await self._pool.discard(key, log_id)
         # On a server this is too heavy for each session, and its own upkeep gets to it.
         if self._store.local and not key.id.startswith(ONE_OFF):
             await self._store.scrub()
+
+    async def _erase(self, log: LogInfo) -> None:
+        """The parent goes first, or it would make its children anew."""
+        children = await children_of(self._store, log)
+        await self._monitor.rescue(log)
+        await self._store.delete(Fence(log.id, log.epoch, self._charter.generation))
+        await self._pool.discard(log.key, log.id)
+        for child in children:
+            while (current := await self._store.describe(child.key)) and current.id == child.id:
+                with contextlib.suppress(FencedError):
+                    await self._erase(current)
 
     async def drain(self) -> None:
         await self._pool.drain()

@@ -8,7 +8,7 @@ from perdure.actors.telemetry.metrics import Tally
 from perdure.eventstore.errors import FencedError, StoreError, StoreOwnedError
 from perdure.eventstore.events import Entry
 from perdure.projections import events as ev
-from perdure.projections.conventions import error_type, failure_type, provider_and_model
+from perdure.projections.conventions import PLAN, error_type, failure_type, provider_and_model
 from perdure.projections.state import ModelCall, Turn
 
 GATHER_SECONDS = 0.25  # an actor that is killed takes this much of its counts along
@@ -89,12 +89,13 @@ def _count(tally: Tally, agent: str, turn: Turn, entry: Entry) -> None:
             tally.add((metrics.RECOVERIES, agent, "agent_lost"))
         case ev.RunRecovered():
             tally.add((metrics.RECOVERIES, agent, "session_lost"))
-        case ev.InteractionRequested(kind="unknown_outcome"):
+        case ev.InteractionRequested(kind="unknown_outcome", via=None):
             tally.add((metrics.UNKNOWN_OUTCOMES, agent))
 
 
 def _count_call(tally: Tally, agent: str, model: ModelCall, entry: Entry, error: str) -> None:
-    tally.record((metrics.MODEL_DURATION, *_chat(agent, model), error), _since(model.at, entry))
+    if model.name != PLAN:
+        tally.record((metrics.MODEL_DURATION, *_chat(agent, model), error), _since(model.at, entry))
 
 
 def _chat(agent: str, model: ModelCall) -> tuple[str, ...]:

@@ -24,7 +24,7 @@ class LateSpan(trace.NonRecordingSpan):
 def span_context(trace_id: int, span_id: int, caller: Trace | None, sampler: Any) -> Any:
     """The standard samplers go by the trace's id and its caller, so all processes agree."""
     state, sampled, parent = None, True, Context()
-    if caller:
+    if caller and not caller.inner:
         state, sampled = trace.TraceState.from_header([caller.state or ""]), caller.sampled
         theirs = trace.SpanContext(trace_id, caller.span_id, True, trace.TraceFlags(sampled), state)
         parent = trace.set_span_in_context(trace.NonRecordingSpan(theirs), parent)

@@ -102,7 +102,7 @@ class Chat:
 
         transcript.seq, transcript.first_seq = start - 1, page.earlier or 0
         transcript.holding = True
-        async with aclosing(self._session.events(transcript.seq)) as events:
+        async with aclosing(self._session.events(transcript.seq, depth=0)) as events:
             async for event in events:
                 if event.seq > _head(page):
                     break
@@ -131,7 +131,9 @@ class Chat:
                 raise StateError("The session was deleted.")
             if resting and head == transcript.seq:
                 return state
-            async with aclosing(self._session.events(transcript.seq, follow=True)) as events:
+            async with aclosing(
+                self._session.events(transcript.seq, follow=True, depth=0)
+            ) as events:
                 async for event in events:
                     transcript.apply(event)
                     # Another chunk shows that whoever writes the reply is alive.
@@ -198,7 +200,9 @@ class Chat:
 
     async def _next_event(self) -> None:
         """A tool that could not be stopped may report late, and other clients may write."""
-        async with aclosing(self._session.events(self._transcript.seq, follow=True)) as events:
+        async with aclosing(
+            self._session.events(self._transcript.seq, follow=True, depth=0)
+        ) as events:
             await anext(events, None)
 
     async def _next_stray_line(self) -> None:

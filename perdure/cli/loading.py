@@ -1,6 +1,5 @@
 """From the APP on a command line to its agents."""
 
-import copy
 import importlib
 import importlib.util
 import os
@@ -14,6 +13,8 @@ from typing import Any
 
 import perdure
 from perdure.actors.agent.agent import Agent
+from perdure.actors.agent.delegation import with_descendants
+from perdure.actors.agent.planning import Plan
 from perdure.actors.errors import ConfigurationError, InputError
 from perdure.actors.text import describe_error
 from perdure.eventstore.errors import PerdureError
@@ -37,9 +38,9 @@ def load_agents(app: str | None, model: str | None = None) -> list[Agent]:
             "any __main__ block: helper = Agent(...)."
         )
     if model is not None:
-        agents = [copy.copy(agent) for agent in agents]
-        for agent in agents:
-            agent.model = model
+        for agent in with_descendants(agents):
+            if not isinstance(agent.model, Plan):
+                agent.model = model
     return agents
 
 

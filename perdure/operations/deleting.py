@@ -8,6 +8,8 @@ from perdure.eventstore.errors import FencedError
 from perdure.eventstore.store import EventStore, Fence, LogInfo, SessionKey
 from perdure.operations.logs import every_log, existing, is_open
 from perdure.operations.reports import DeleteReport, Problem, Progress
+from perdure.projections.descendants import children_of, living_parent
+from perdure.reading import check_not_a_child
 
 SESSIONS_PER_LOCK = 100  # a runtime that starts meanwhile waits for this many
 
@@ -36,6 +38,8 @@ async def prune(
         candidates.clear()
 
     async for log in every_log(store, problems, progress, agent, user):
+        if await living_parent(store, log):
+            continue
         if expired(log):
             candidates.append(log)
         elif log.updated_at <= before:
@@ -57,7 +61,7 @@ async def delete(store: EventStore, key: SessionKey, dry_run: bool) -> DeleteRep
         def is_free(log: LogInfo) -> bool:
             return not (owner.alive and is_open(log))
 
-        log = await existing(store, key)
+        await check_not_a_child(store, log := await existing(store, key))
         if not is_free(log):
             raise StateError(
                 f"{key.agent}/{key.id} has an open turn, and a runtime holds the store. "
@@ -90,6 +94,7 @@ async def _erase(
     wanted = log.id == seen.id and may_go(log)
     # Someone else deleted it first, so activating made an empty log that holds the session's id.
     made_here = (log.head, log.epoch) == (0, 1)
+    children = await children_of(store, log) if wanted else []
     try:
         if wanted or made_here:
             await store.delete(Fence(log.id, log.epoch, generation))
@@ -97,4 +102,6 @@ async def _erase(
         return False
     if wanted:
         await traces.forget(store, log.id)
+    for child in children:
+        await _erase(store, child, generation, lambda _: True)
     return wanted

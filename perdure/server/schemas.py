@@ -17,7 +17,7 @@ from perdure.server.retries import Retry, RetryChange, retry_changes
 
 _FRAME_DATA = frozenset(
     {"message", "requestId", "kind", "call", "status", "reason", "modelCallId", "toolCallId"}
-    | {"expiresAt", "answerSchema", "retryAt", "fallback"}
+    | {"expiresAt", "answerSchema", "retryAt", "fallback", "askedBy", "via"}
 )
 _TEXT = TypeAdapter(str)
 _BLOCKS: TypeAdapter[list[Part]] = TypeAdapter(

@@ -80,7 +80,7 @@ class Views:
         state, checkpoint_seq = await replay(self._store, log.id, log.head)
         snapshot = await snapshot_of(self._store, log, state, limit, before)
         calls = state.turn.calls if state.turn else ()
-        asked = {call.asked_at for call in calls if call.request}
+        asked = {seq for call in calls for seq, _ in call.requests}
         requests = self._store.scan(
             log.id,
             after=min(asked, default=1) - 1,

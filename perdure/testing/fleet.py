@@ -12,6 +12,7 @@ from perdure.actors.agent.definition import Definition
 from perdure.actors.agent.worker import AgentWorker
 from perdure.actors.channel import Endpoint, Exchange, Server
 from perdure.actors.fleet import Fleet, Role
+from perdure.actors.router import Router
 from perdure.actors.session.host import SessionHost
 from perdure.actors.settings import Charter
 from perdure.actors.supervisor.supervisor import Supervisor
@@ -92,7 +93,7 @@ class LocalFleet(Fleet):
         if role == "agent":
             return AgentWorker(self._agents[self.recall(name)](), self.store, settings, running.run)
         if role == "session":
-            return SessionHost(self._charter, self.store, self)
+            return SessionHost(self._charter, self.store, self, Router(self))
         return Supervisor(self._charter, self.store, self)
 
     def _exchange(

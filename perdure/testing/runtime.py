@@ -61,7 +61,7 @@ class AsyncLocalRuntime(AsyncRuntime):
         await self.close()
 
     async def _enter(self) -> Driver:
-        agents = {resolve(agent).name: partial(resolve, agent) for agent in self._agents}
+        agents = {resolve(agent).name: partial(resolve, agent) for agent in self._family}
         store = await self._open_store()
         charter = await hold_alone(store, list(agents), self._terms.settings, self._terms.wishes)
         self._fleet = _CrashingFleet(charter, store, agents, self._crash)

@@ -21,6 +21,7 @@ MODULES = [
     "perdure.operations",
     "perdure.server",
     "perdure.stores",
+    "perdure.teams",
     "perdure.testing",
     "perdure.testing.contract",
 ]

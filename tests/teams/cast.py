@@ -1,0 +1,45 @@
+"""Small agents, and a way to run a scenario with a crash at each of its commits."""
+
+from perdure import Agent, Usage
+from perdure.testing import FunctionModel, LocalRuntime, ToolCall, every_crash
+
+
+def agent(name, reply, **options):
+    """`reply` takes the messages, and gives a text, a call or a list of calls."""
+
+    async def model(messages):
+        said = reply([each for each in messages if each.role != "system"])
+        for piece in said if isinstance(said, list) else [said]:
+            yield piece
+        yield Usage(input_tokens=1, output_tokens=1)
+
+    return Agent(name, model=FunctionModel(model), **options)
+
+
+def echo(name, **options):
+    return agent(name, lambda messages: f"{name}({messages[-1].text})", **options)
+
+
+def using(name, *tools, **options):
+    """It calls each of its tools once, an agent with the message, and says what they gave."""
+
+    def reply(messages):
+        if messages[-1].role == "user":
+            asked = {"message": messages[-1].text}
+            return [ToolCall(t.name, asked if t.name.startswith("call_") else {}) for t in tools]
+        results = [each.text.rpartition("\n\n")[2] for each in messages[-len(tools) :]]
+        return f"{name}({', '.join(results)})"
+
+    return agent(name, reply, tools=tools, **options)
+
+
+def heard(runtime, agent):
+    """What each of an agent's sessions was told, in order."""
+    sessions = [runtime.session(agent, each.id) for each in runtime.sessions(agent)]
+    return [[m.text for m in each.snapshot().messages if m.role == "user"] for each in sessions]
+
+
+def crashing(*agents):
+    for crash in every_crash():
+        with LocalRuntime(agents, crash=crash) as runtime:
+            yield runtime

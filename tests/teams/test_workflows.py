@@ -1,0 +1,314 @@
+"""Each pattern, with a crash at each of its commits."""
+
+import json
+from collections import Counter
+
+import pytest
+from pydantic import BaseModel
+
+from perdure import ConfigurationError, InputError, TurnFailedError, tool
+from perdure.teams import (
+    Conditional,
+    Done,
+    Goal,
+    Human,
+    Loop,
+    Next,
+    Parallel,
+    ParallelMap,
+    Planner,
+    Retry,
+    Scope,
+    Sequence,
+    Step,
+    Substitute,
+    Supervisor,
+    Workflow,
+)
+from perdure.testing import LocalRuntime, ToolCall
+from tests.teams.cast import agent, crashing, echo, heard, using
+
+A, B, C = map(echo, "abc")
+
+
+class Review(BaseModel):
+    score: int
+
+
+@tool(idempotent=True)
+def review(draft: str) -> Review:
+    return Review(score=draft.count("a("))
+
+
+@tool(idempotent=True)
+def words(request: str):
+    return request.split()
+
+
+@tool(idempotent=True)
+def double(item: int):
+    return 2 * item
+
+
+class Twice(Planner):
+    def plan(self, scope, position, results):
+        scope["asked"] = scope.get("asked", 0) + 1
+        return Done(results[0]) if position == 2 else Next([self.parts["a"]], (position or 0) + 1)
+
+
+def choosing(messages):
+    text = messages[-1].text
+    if text.startswith("Score"):
+        return json.dumps({"first": 0.1, "second": 0.9})
+    if text.startswith("Sum up"):
+        return "a summary"
+    choice = ("nobody", {})
+    if "b answered" in text:
+        choice = ("done", {"response": "All is well"})
+    elif "a answered" in text:
+        choice = ("b", {"topic": "tea"})
+    elif "no agent named" in text:
+        choice = ("a", {"request": "look"})
+    return ToolCall("generate_response", {"agent_name": choice[0], "arguments": choice[1]})
+
+
+def supervisor(**options):
+    model = agent("unused", choosing).model
+    return Supervisor(A, Step(B, prompt="On {topic}"), model=model, **options)
+
+
+def revising(**options):
+    write = Step(A, inputs=["draft"], output_key="draft")
+    steps = (write, Step(review, output_key="review"), Step(B, inputs=["draft"]))
+    return Loop(
+        *steps, until=lambda scope, _: "review" in scope and scope["review"].score > 1, **options
+    )
+
+
+def writing(step, reads, writes):
+    return Step(step, inputs=reads, output_key=writes)
+
+
+DRAFT = {"inputs": {"draft": str}}
+PATTERNS = {
+    "pipeline": (Sequence(A, B, A), {}, "a(b(a(1 2)))", "aba"),
+    "empty pipeline": (Sequence(), {}, "1 2", ""),
+    "fan-out": (Parallel(A, Sequence(B, C)), {}, '["a(1 2)","c(b(1 2))"]', "abc"),
+    "fan-out in turn": (Parallel(A, B, concurrent=False), {}, '["a(1 2)","b(1 2)"]', "ab"),
+    "loop": (revising(), DRAFT | {"result": "draft"}, "a(a(1 2))", "aab"),
+    "loop tested at its end": (revising(test_at_end=True), DRAFT, "b(a(a(1 2)))", "aabb"),
+    "loop at its limit": (Loop(A, max_iterations=2), {}, "a(a(1 2))", "aa"),
+    "conditional": (Conditional((len, A), (lambda _: False, B)), {}, "a(1 2)", "a"),
+    "no branch": (Conditional((lambda _: False, B)), {}, "1 2", ""),
+    "map": (
+        Sequence(
+            Step(words, output_key="words"),
+            ParallelMap(double, over="words", output_key="doubled", max_concurrency=1),
+            ParallelMap(A, over="doubled"),
+        ),
+        {},
+        '["a(2)","a(4)"]',
+        "aa",
+    ),
+    "goal": (
+        Goal(
+            writing(C, "long way", "x"),
+            writing(B, "x", "y"),
+            writing(C, "request", "long way"),
+            writing(A, "request", "x"),
+            output_key="y",
+        ),
+        {},
+        "b(a(1 2))",
+        "ab",
+    ),
+    "supervisor": (supervisor(), {}, "b(On tea)", "ab"),
+    "optional": (Sequence(A, Step(B, inputs=["absent"], optional=True)), {}, "a(1 2)", "a"),
+    "own planner": (Twice(A), {"result": lambda scope: scope["asked"]}, "3", "aa"),
+    "nested": (Sequence(Workflow("inner", Sequence(A, B)), C), {}, "c(b(a(1 2)))", "abc"),
+}
+
+
+@pytest.mark.parametrize(("flow", "options", "text", "runs"), PATTERNS.values(), ids=PATTERNS)
+def test_a_crash_at_any_commit_repeats_no_finished_step(flow, options, text, runs):
+    workflow = Workflow("flow", flow, **options)
+    for runtime in crashing(workflow):
+        assert runtime.session(workflow, "ann").call("1 2").text == text
+
+        called = Counter(each.agent for each in runtime.sessions() if each.agent in ("a", "b", "c"))
+        assert called == Counter(runs)
+
+
+@pytest.mark.parametrize(
+    ("options", "text"),
+    [
+        ({"result": "summary"}, "All is well"),
+        ({"result": "scored", "memory": "both"}, "All is well"),
+        ({"memory": "summarization"}, "b(On tea)"),
+        ({"max_invocations": 2}, "a(look)"),
+    ],
+)
+def test_a_supervisors_options(options, text):
+    with LocalRuntime([workflow := Workflow("flow", supervisor(**options))]) as runtime:
+        assert runtime.call(workflow, "Help").text == text
+
+
+def test_a_human_step_suspends_and_continues_across_any_crash():
+    flow = Sequence(Step(A, output_key="draft"), Human("Is {draft} good?", output_key="ok"), B)
+    lead = using("lead", Workflow("flow", flow).as_tool())
+    for runtime in crashing(lead):
+        chat = runtime.session(lead, "ann")
+        [request] = chat.call("tea").pending
+        assert request.call.input == {"question": "Is a(tea) good?"}
+
+        assert chat.respond(request.request_id, "yes").wait().text == "lead(b(yes))"
+        assert heard(runtime, A) == [["tea"]]
+
+
+@tool(idempotent=True)
+def invert(n: int):
+    return 1 / n
+
+
+def mend(failure):
+    failure.scope["n"] = 4
+    return Retry()
+
+
+@pytest.mark.parametrize(("handler", "text"), [(mend, "0.25"), (lambda _: Substitute(9), "9")])
+def test_an_error_handler_retries_or_substitutes_across_any_crash(handler, text):
+    workflow = Workflow("flow", invert, inputs={"n": int}, on_error=handler)
+    for runtime in crashing(workflow):
+        assert runtime.session(workflow, "ann").call("0").text == text
+
+
+def failure_of(call, *args):
+    with pytest.raises(TurnFailedError) as raised:
+        call(*args)
+    return raised.value.outcome.reason, raised.value.outcome.error
+
+
+def test_retries_are_bounded():
+    attempts = []
+    again = lambda failure: attempts.append(failure.attempts) or Retry()  # noqa: E731
+    workflow = Workflow("flow", invert, inputs={"n": int}, on_error=again, max_retries=2)
+    with LocalRuntime([workflow]) as runtime:
+        assert failure_of(runtime.call, workflow, "0")[0] == "STEP_FAILED"
+    assert attempts == [1, 2, 3]
+
+
+def test_failures_are_raised_together_and_a_resume_repeats_only_them():
+    broken = [True]
+
+    def flaky():
+        if broken:
+            raise ConnectionError("down")
+        return "up"
+
+    workflow = Workflow("flow", Parallel(flaky, A, tool(flaky, name="other")))
+    with LocalRuntime([workflow]) as runtime:
+        chat = runtime.session(workflow, "ann")
+        reason, error = failure_of(chat.call, "x")
+        assert (reason, error.count("ConnectionError: down")) == ("STEP_FAILED", 2)
+        broken.clear()
+
+        assert chat.resume().wait().text == '["up","a(x)","up"]'
+        assert heard(runtime, A) == [["x"]]
+
+
+def test_inputs_and_the_output_are_typed():
+    def add(left: int, right: Review) -> Review:
+        return Review(score=left + right.score)
+
+    workflow = Workflow("flow", add, inputs={"left": int, "right": Review}, output=Review)
+    with LocalRuntime([workflow]) as runtime:
+        outcome = runtime.call(workflow, '{"left": 1, "right": {"score": 2}}')
+
+        assert outcome.output == Review(score=3)
+        for wrong in ("hello", '{"left": 1}', '{"left": "x", "right": {"score": 2}}'):
+            assert failure_of(runtime.call, workflow, wrong)[0] == "INVALID_INPUT"
+
+
+def test_a_functions_text_stays_text_and_too_long_a_result_is_an_error():
+    def repeat(n: int):
+        return "4" * n
+
+    workflow = Workflow("flow", Step(repeat, output_key="text"), inputs={"n": int})
+    with LocalRuntime([workflow]) as runtime:
+        (chat := runtime.session(workflow, "ann")).call("2")
+
+        assert chat.state(workflow.scope)["text"] == "44"
+        assert "tool_result_chars" in failure_of(chat.call, "200000")[1]
+
+
+@pytest.mark.parametrize(
+    ("define", "problem"),
+    [
+        (lambda: Workflow("w", Sequence(review, Step(A, output_key="draft"))), "reads 'draft'"),
+        (lambda: Workflow("w", Parallel(Step(A, output_key="draft"), review)), "reads 'draft'"),
+        (lambda: Workflow("w", Parallel(*[Step(A, output_key="x")] * 2)), "both write 'x'"),
+        (lambda: Workflow("w", A, result="x"), "nothing writes"),
+        (lambda: Workflow("w", Goal(writing(A, "y", "x"), output_key="x")), "No order"),
+        (lambda: Workflow("w", ParallelMap(A, over="x")), "nothing writes"),
+        (lambda: Workflow("w", Sequence(A, echo("a"))), "Two different steps"),
+        (lambda: Sequence([A, B]), "argument of its own"),
+        (lambda: Step(A, prompt="{request.__class__}"), "a brace twice"),
+        (lambda: Loop(A, max_iterations=0), "whole number"),
+    ],
+)
+def test_a_wrong_graph_is_refused_when_it_is_defined(define, problem):
+    with pytest.raises(ConfigurationError, match=problem):
+        define()
+
+
+def test_a_deploy_continues_or_fails_with_a_named_reason(tmp_path):
+    def deployed(*parts):
+        return LocalRuntime([Workflow("flow", Sequence(*parts))], store=tmp_path / "s.db")
+
+    with deployed(A, Human("Well?"), B) as runtime:
+        [request] = runtime.session("flow", "ann").call("x").pending
+    with deployed(A, B) as runtime:
+        answered = runtime.session("flow", "ann").respond(request.request_id, "yes")
+        assert failure_of(answered.wait)[0] == "WORKFLOW_CHANGED"
+    with deployed(B, Human("Well?"), C) as runtime:
+        assert runtime.session("flow", "ann").resume().wait().text == "c(yes)"
+
+
+def test_a_scope_persists_and_is_saved_loaded_and_evicted(tmp_path):
+    flow = Sequence(writing(A, "request", "draft"), Step(review, output_key="review"))
+    workflow = Workflow("flow", flow, state={"visits": 0})
+    with LocalRuntime([workflow], store=tmp_path / "s.db") as runtime:
+        runtime.session(workflow, "a_b:c").call("tea")
+    with LocalRuntime([workflow], store=tmp_path / "s.db") as runtime:
+        scope = runtime.session(workflow, "a_b:c").state(workflow.scope)
+        assert scope == {
+            "visits": 0,
+            "request": "tea",
+            "draft": "a(tea)",
+            "review": Review(score=1),
+        }
+        assert [(each.step, each.output) for each in scope.invocations] == [
+            ("a", "a(tea)"),
+            ("review", {"score": 1}),
+        ]
+        assert [(e.speaker, e.text) for e in scope.context] == [(None, "tea"), ("a", "a(tea)")]
+
+        loaded = Scope.from_json(scope.to_json(), types=[Review])
+        loaded.update(request="coffee", visits=None)
+        (copy := runtime.session(workflow, "copy")).emit(workflow.restore(loaded))
+        copy.call("milk")
+
+        assert (len(copy.state(workflow.scope).invocations), "visits" in loaded) == (4, False)
+        assert copy.delete()
+        assert [each.id for each in runtime.sessions(workflow)] == ["a_b:c"]
+
+
+def test_a_scope_holds_only_json_and_its_own_types():
+    text = Scope({"review": Review(score=1)}, types=[Review]).to_json()
+
+    with pytest.raises(InputError, match="holds a Review"):
+        Scope.from_json(text)
+    with pytest.raises(ConfigurationError, match="add that class"):
+        Scope({"review": Review(score=1)})
+    with pytest.raises(InputError, match="no JSON form"):
+        Scope({"lock": object()})
