@@ -91,7 +91,7 @@ class Local:
         self._fleet.crash(host_name(0))
 
     def session(self, id, user=None):
-        return AsyncSession(self._driver, SessionKey("helper", id), user, self._agent.output)
+        return AsyncSession(self._driver, SessionKey("helper", id), user, self._agent)
 
     def kill(self):
         if self._fleet:

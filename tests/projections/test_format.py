@@ -7,6 +7,7 @@ import pytest
 from perdure.eventstore.errors import DamagedLogError
 from perdure.eventstore.events import Entry, Record
 from perdure.projections import events as ev
+from perdure.projections import family
 from perdure.projections.media import Image, StoredSource
 from perdure.projections.messages import Message, Text, Thinking, ToolResult, ToolUse, Usage
 from perdure.projections.permissions import Rule
@@ -33,6 +34,8 @@ IMAGE_JSON = {
     "type": "image",
     "source": {"type": "stored", "id": "ab", "media_type": "image/png", "size": 1},
 }
+CHILD = {"tool_call_id": "c1", "agent": "b", "session_id": "perdure:child:1f:h"}
+CHILD_JSON = {"toolCallId": "c1", "agent": "b", "sessionId": "perdure:child:1f:h"}
 
 STORED = [
     (
@@ -310,6 +313,38 @@ STORED = [
         ev.Custom(name="notes/added", data_version=2, required=True, data={"text": None}),
         {"name": "notes/added", "dataVersion": 2, "required": True, "data": {"text": None}},
     ),
+    (
+        "session/created",
+        ev.SessionCreated(
+            agent="b", parent=family.Parent(agent="a", session_id="s", log_id="1f", depth=1)
+        ),
+        {"agent": "b", "parent": {"agent": "a", "sessionId": "s", "logId": "1f", "depth": 1}},
+    ),
+    (
+        "tool/requested",
+        ev.ToolRequested(
+            call=CALL,
+            idempotent=True,
+            delegate=family.Delegate(agent="b", member="m", continuable=True, output_schema={}),
+        ),
+        {
+            "call": CALL_JSON,
+            "idempotent": True,
+            "delegate": {"agent": "b", "member": "m", "continuable": True, "outputSchema": {}},
+        },
+    ),
+    ("child/dispatch", family.ChildDispatched(**CHILD, name="ask"), CHILD_JSON | {"name": "ask"}),
+    (
+        "child/order",
+        family.ChildOrdered(**CHILD, intent="respond", request_id="r", text="", decision="denied"),
+        CHILD_JSON | {"intent": "respond", "requestId": "r", "text": "", "decision": "denied"},
+    ),
+    (
+        "child/status",
+        family.ChildReported(tool_call_id="c1", status="suspended"),
+        {"toolCallId": "c1", "status": "suspended"},
+    ),
+    ("parent/order", family.ParentOrdered(intent="cancel"), {"intent": "cancel"}),
 ]
 
 

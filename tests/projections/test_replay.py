@@ -13,21 +13,26 @@ from tests.rules.chaos import random_history
 
 # If the state's shape changes, add its new shape under a new version. Never edit an entry.
 SHAPES = {
-    4: {
+    5: {
         "SessionState": "seq user title turn queue inputs usage finished_at messages "
-        "working_messages added_by_hooks rules custom_kinds",
-        "Turn": "id run_id status stopping model calls steps tool_calls repairs losses "
-        "backoff output_schema answered reply_seq text usage reason error trace run_at",
+        "working_messages added_by_hooks rules custom_kinds parent",
+        "Turn": "id run_id status stopping model calls steps tool_calls repairs losses backoff "
+        "output_schema answered reply_seq text usage reason error trace run_at retrying",
         "ModelCall": "id purpose dispatch name at streaming",
         "Dispatch": "seq worker chunks",
-        "Call": "use idempotent dispatch request cutoffs dispatched asked_at approved "
-        "edited sequential backoff answers at",
+        "Call": "use idempotent dispatch request cutoffs dispatched asked_at approved edited "
+        "sequential backoff answers at delegate child",
         "ToolUse": "type id name input content provider_data",
-        "Pending": "request_id kind call reason expires_at answer_schema",
+        "Pending": "request_id kind call reason expires_at answer_schema asked_by",
         "Backoff": "failures until fallback",
+        "Delegate": "agent member continuable output_schema",
+        "Child": "seq session_id latest status orders requests",
+        "ChildOrdered": "tool_call_id agent session_id intent request_id text decision reason "
+        "arguments rules",
+        "Rule": "tool_name rule_content behavior source",
         "Usage": "input_tokens output_tokens cache_read_tokens cache_write_tokens reasoning_tokens",
+        "Trace": "parent state inner",
         "Queued": "turn_id message output_schema trace",
-        "Trace": "parent state",
         "Message": "content id role name metadata timestamp usage",
         "Text": "type text",
         "Thinking": "type thinking provider_data",
@@ -38,8 +43,8 @@ SHAPES = {
         "Audio": "source type",
         "Video": "source type",
         "ToolResult": "type id name output state",
-        "Rule": "tool_name rule_content behavior source",
         "CustomKind": "name version required",
+        "Parent": "agent session_id log_id depth",
     }
 }
 

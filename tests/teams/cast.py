@@ -1,5 +1,9 @@
 """Small agents, and a way to run a scenario with a crash at each of its commits."""
 
+import shutil
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
 from perdure import Agent, Usage
 from perdure.testing import FunctionModel, LocalRuntime, ToolCall, every_crash
 
@@ -40,6 +44,10 @@ def heard(runtime, agent):
 
 
 def crashing(*agents):
-    for crash in every_crash():
-        with LocalRuntime(agents, crash=crash) as runtime:
-            yield runtime
+    """The runtimes' stores are copies of an empty one, which is quicker than making each."""
+    with TemporaryDirectory() as folder:
+        LocalRuntime([], store=(empty := Path(folder, "empty.db"))).close()
+        for number, crash in enumerate(every_crash()):
+            store = shutil.copy(empty, Path(folder, f"{number}.db"))
+            with LocalRuntime(agents, store=store, crash=crash) as runtime:
+                yield runtime
