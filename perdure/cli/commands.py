@@ -32,7 +32,8 @@ cli = typer.Typer(
 App = Annotated[
     str | None,
     typer.Argument(
-        metavar="APP", help="A .py file or a module that defines agents. Without it, a demo agent."
+        metavar="APP",
+        help="A .py or .yaml file, or a module, that defines agents. Without it, a demo agent.",
     ),
 ]
 ModelName = Annotated[

@@ -15,6 +15,7 @@ from pydantic import BaseModel
 
 MODULES = [
     "perdure",
+    "perdure.declarative",
     "perdure.hooks",
     "perdure.mcp",
     "perdure.models",
