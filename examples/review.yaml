@@ -30,7 +30,7 @@ workflows:
         - human: "{draft}\n\nSay yes to accept this, or say what to change."
           output_key: verdict
         - conditional:
-            - when: {key: verdict, not_equals: yes}
+            - when: {key: verdict, not_equals: yes, ignore_case: true}
               then:
                 step: writer
                 prompt: "Change it: {verdict}"

@@ -12,6 +12,7 @@ from perdure.actors.agent.delegation import with_descendants
 from perdure.actors.agent.options import ExecutionConfig, GenerateOptions, check_sync
 from perdure.actors.agent.permissions import Permissions
 from perdure.actors.agent.tools import Tool
+from perdure.actors.errors import ConfigurationError
 from perdure.declarative.calling import LINE, Reader, arguments, blaming, checked
 from perdure.declarative.conditions import Comparison, Routes
 from perdure.declarative.document import DEPTH, Node
@@ -62,7 +63,7 @@ def served(root: Node) -> list[Agent]:
         raise root.error("The file defines no agent. Add one under `agents`, with a `model`.")
     if chosen is None:
         return [each for each in agents if each.name not in builder.called]
-    if not (agents := _each(builder.agent)(chosen)):
+    if not (agents := _one_or_each(builder.agent)(chosen)):
         raise chosen.error("`serve` is empty. Name an agent in it, or remove it.")
     builder.claim_names(agents, chosen)
     return list(dict.fromkeys(agents))
@@ -81,7 +82,9 @@ class _Builder:
         self._built: dict[str, Agent] = {}
         self._by_name: dict[str, Agent] = {}  # also supervisors' own, and those from Python
         self._open: dict[str, list[Node]] = {}  # those being built, with their conditions' keys
-        self._depth = 0
+        self._supervisors: dict[str, Node] = {}
+        self._heights: dict[str, int] = {}  # the levels below each that is built, its own included
+        self._depth = self._deepest = 0
         self._python = python = References(root.file)
         self.readers: dict[str, Reader] = {
             "model": self._model,
@@ -140,10 +143,14 @@ class _Builder:
             section, node = self.definitions[name]
             build = {"agents": self._agent, "hubs": self._hub, "workflows": self._workflow}
             self._open[name] = []
+            outer, self._deepest = self._deepest, self._depth
             with self._inside(reference), blaming(node):
                 self._built[name] = build[section](name, node)
             del self._open[name]
+            self._heights[name], self._deepest = self._deepest - self._depth, outer
             self.claim_names([self._built[name]], node)
+        # Also for one that was built earlier, or the limit would depend on the file's order.
+        self._reach(self._depth + self._heights[name], reference)
         return self._built[name]
 
     def claim_names(self, agents: list[Agent], node: Node) -> None:
@@ -157,10 +164,14 @@ class _Builder:
     @contextmanager
     def _inside(self, node: Node) -> Iterator[None]:
         self._depth += 1
-        if self._depth > DEPTH:
-            raise node.error(f"Agents and parts are nested more than {DEPTH} deep. Flatten them.")
+        self._reach(self._depth, node)
         yield
         self._depth -= 1
+
+    def _reach(self, depth: int, node: Node) -> None:
+        if depth > DEPTH:
+            raise node.error(f"Agents and parts are nested more than {DEPTH} deep. Flatten them.")
+        self._deepest = max(self._deepest, depth)
 
     def _agent(self, name: str, node: Node) -> Agent:
         options = arguments(node, Agent, self.readers, "transfer_to", given="name")
@@ -191,9 +202,13 @@ class _Builder:
         if isinstance(model := self._python.text_or_value(node), str):
             provider, _, name = model.partition(":")
             # A known provider would ask for its key, which `--model` may make needless.
-            if not (provider in _PROVIDERS and name):
-                with blaming(node):
+            if not (provider.strip().lower() in _PROVIDERS and name.strip()):
+                try:
                     models.resolve(Agent("any", model=model))
+                except ConfigurationError as error:
+                    raise node.error(
+                        f"{error} Name an object as {{python: module:name}}."
+                    ) from None
         return model
 
     def _settings(self, kind: type, node: Node) -> Any:
@@ -251,7 +266,20 @@ class _Builder:
         read: dict[str, Reader] = {"graph": self.agent, "conditional": self._branch}
         parts = _each(read.get(kind, self._part))(first)
         readers = self.readers | {"edges": partial(self._edges, parts)}
-        return PLANNERS[kind](*parts, **arguments(node, PLANNERS[kind], readers, kind))
+        flow = PLANNERS[kind](*parts, **arguments(node, PLANNERS[kind], readers, kind))
+        if isinstance(flow, Supervisor):
+            self._claim_supervisor(flow.name, node)
+        return flow
+
+    def _claim_supervisor(self, name: str, node: Node) -> None:
+        """The workflow would object too, but in terms of steps that the file does not show."""
+        other = self.definitions[name][1] if name in self.definitions else None
+        if other := other or self._supervisors.get(name):
+            raise node.error(
+                f"A supervisor is an agent too, and the one on line {other.line} is also named "
+                f"{name!r}. Give this one another `name`."
+            )
+        self._supervisors[name] = node
 
     def _own_planner(self, node: Node) -> Flow:
         found = node.mapping(["planner", "parts", "arguments", "name"])

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple, get_args, get_type_hints
 from pydantic import BaseModel, TypeAdapter, ValidationError
 
 from perdure.actors.text import describe_error
-from perdure.declarative.document import LocatedError, Node
+from perdure.declarative.document import LocatedError, Node, unquoted
 from perdure.eventstore.errors import PerdureError
 
 Reader = Callable[[Node], Any]
@@ -45,7 +45,8 @@ def parameters(target: Any) -> dict[str, Parameter]:
     function = vars(target).get("__init__", target)
     if isinstance(function, type):
         return parameters(function.__mro__[1])
-    hints, found = get_type_hints(function), {}
+    hints = get_type_hints(function)
+    found: dict[str, Parameter] = {}
     for key, each in list(inspect.signature(function).parameters.items())[1:]:
         if each.kind is each.VAR_KEYWORD:
             options = get_type_hints(get_args(hints[key])[0])
@@ -96,7 +97,18 @@ def checked(node: Node, kind: Any) -> Any:
     if problem["type"] == "string_type":
         node.text()
     wanted = problem["msg"].replace("Input should be greater", "a number greater")
-    raise node.needs(_KINDS.get(problem["type"]) or wanted.removeprefix("Input should be "))
+    kind = _KINDS.get(problem["type"]) or wanted.removeprefix("Input should be ")
+    raise node.needs(kind, _spelling(node.value, problem["type"]))
+
+
+def _spelling(value: Any, problem: str) -> str:
+    """Advice for text that was meant as a number or a switch."""
+    if not isinstance(value, str) or problem not in ("bool_type", "int_type", "float_type"):
+        return ""
+    if isinstance(unquoted(value), int | float):
+        return "Write it without quotes."
+    example = {"int_type": "10000", "float_type": "0.5"}.get(problem)
+    return f"Write it like {example}, with no unit." if example else ""
 
 
 @contextmanager

@@ -38,16 +38,18 @@ class Comparison:
     test: str
     operand: Any
     place: str
+    ignore_case: bool = False
 
     @classmethod
     def read(cls, node: Node) -> "Comparison":
-        found = node.mapping(["key", *_OPERANDS])
+        found = node.mapping(["key", "ignore_case", *_OPERANDS])
         path = found["key"].text().split(".") if "key" in found else []
         test = node.kind(_OPERANDS)
         if found[test].value is None:
             raise found[test].needs("a value. For a key without one, write `exists: false`")
         operand = checked(found[test], _OPERANDS[test])
-        return cls(tuple(path), test, operand, f"{node.file}, line {node.line}")
+        ignore_case = "ignore_case" in found and checked(found["ignore_case"], bool)
+        return cls(tuple(path), test, operand, f"{node.file}, line {node.line}", ignore_case)
 
     def __call__(self, scope: Scope, iteration: int = 0) -> bool:
         value: Any = None
@@ -70,12 +72,27 @@ class Comparison:
             return bool(_ORDERS[self.test](number, self.operand))
         if self.test == "contains":
             if isinstance(value, list):
-                return any(_same(self.operand, each) for each in value)
+                return any(self._same(self.operand, each) for each in value)
             if not isinstance(value, str | dict):
                 raise self._unfit(f"is {value!r:.60}, which contains nothing")
-            return as_text(self.operand) in value
+            part = as_text(self._cased(self.operand, self.operand))
+            if isinstance(value, dict):
+                return part in [self._cased(self.operand, key) for key in value]
+            return part in self._cased(self.operand, value)
         choices = self.operand if self.test == "one_of" else [self.operand]
-        return any(_same(each, value) for each in choices) != (self.test == "not_equals")
+        if isinstance(value, bool) and all(isinstance(each, str) for each in choices):
+            # `equals: yes` is text here, and would be false for ever without a word.
+            raise self._unfit("is true or false, and no text")
+        return any(self._same(each, value) for each in choices) != (self.test == "not_equals")
+
+    def _same(self, operand: Any, value: Any) -> bool:
+        operand, value = self._cased(operand, operand), self._cased(operand, value)
+        return bool(_like(operand, value) == operand)
+
+    def _cased(self, operand: Any, value: Any) -> Any:
+        """A file's `TRUE` and `true` are one value, so their case cannot count."""
+        loose = self.ignore_case or isinstance(operand, bool)
+        return value.casefold() if loose and isinstance(value, str) else value
 
     def _unfit(self, problem: str) -> PlanError:
         subject = ".".join(self.path) or "what was last said"
@@ -95,10 +112,6 @@ def _like(operand: Any, value: Any) -> Any:
     with contextlib.suppress(ValueError, RecursionError):
         return json.loads(value)
     return value
-
-
-def _same(operand: Any, value: Any) -> bool:
-    return bool(_like(operand, value) == operand)
 
 
 @dataclass(frozen=True)

@@ -4,11 +4,10 @@ PyYAML only parses. Its loaders let a repeated key win, take `no` for false, and
 """
 
 import bisect
-import codecs
 import json
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from difflib import get_close_matches
 from pathlib import Path
@@ -24,11 +23,14 @@ DEPTH = 50
 VALUES = 10_000  # with each alias counted as all that it stands for
 CHARACTERS = 4_000_000  # likewise
 
-_NUMBER = re.compile(r"-?(0|[1-9][0-9]{0,99})(\.[0-9]+)?([eE][-+]?[0-9]{1,2})?")
+_NUMBER = re.compile(r"-?(0|[1-9][0-9]{0,99}|(?=\.[0-9]))(\.[0-9]+)?([eE][-+]?[0-9]{1,2})?")
 _WORDS = {"true": True, "false": False, "null": None, "~": None, "": None, ".inf": float("inf")}
 _TEXT_TAG = "tag:yaml.org,2002:str"
 _MERGE = "<<"
 _NOTICED_LATE = re.compile("flow (sequence|mapping)|quoted scalar|simple key")
+_STRAY_KEY = re.compile("mapping values|<block mapping start>")
+# Where YAML needs a space, one that only looks like it, as text copied from a web page has.
+_FALSE_SPACE = re.compile(r"[ -]*(?:[\w-]+:)?([\u00a0\u2000-\u200b\u202f\u3000\ufeff])")
 
 
 class LocatedError(ConfigurationError):
@@ -123,9 +125,8 @@ def read(file: str) -> Node:
         raise Node(None, file, data.count(b"\n") + 1).error(
             f"The file passes {FILE_BYTES // 1024} KiB here. Move long texts to a Python module."
         )
-    wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     try:
-        text = data.decode("utf-16" if wide else "utf-8-sig")
+        text = data.decode("utf-8-sig")
     except UnicodeDecodeError as error:
         line = error.object.count(b"\n", 0, error.start) + 1
         raise Node(None, file, line).error("This is not UTF-8. Save the file as UTF-8.") from None
@@ -137,9 +138,10 @@ class _Reader:
         self._file, self._text = file, text
         # PyYAML's own line numbers also count separators that editors do not.
         self._breaks = [match.start() for match in re.finditer("\n", text)]
-        self._events = yaml.parse(text, yaml.SafeLoader)
+        self._events: Iterator[Any] = yaml.parse(text, yaml.SafeLoader)
         self._anchors: dict[str, Node] = {}
         self._values = self._characters = self._index = 0
+        self._unquoted: int | None = None  # where the last event starts, if it is such a text
 
     def document(self) -> Node:
         found: list[Node] = []
@@ -167,8 +169,21 @@ class _Reader:
             raise self._here(self._index).error(
                 "An escape here, or just below, is no character. Write a backslash twice."
             ) from None
-        self._index = event.end_mark.index
+        start, self._index, self._unquoted = event.start_mark.index, event.end_mark.index, None
+        if isinstance(event, yaml.ScalarEvent) and event.style is None and event.value:
+            self._unquoted = start
+            self._check_spaces(start)
         return event
+
+    def _check_spaces(self, index: int) -> None:
+        if match := _FALSE_SPACE.match(self._text, index):
+            raise self._here(index).error(
+                f"U+{ord(match[1]):04X}, a no-break or other special space, is no space to YAML. "
+                "Replace it with an ordinary one, or if it is part of a text, quote that."
+            )
+
+    def _starts_line(self, index: int) -> bool:
+        return not self._text[self._text.rfind("\n", 0, index) + 1 : index].strip(" -")
 
     def _syntax_error(self, error: yaml.MarkedYAMLError) -> LocatedError:
         at = error.problem_mark.index if error.problem_mark else self._index
@@ -176,11 +191,18 @@ class _Reader:
         fix = "Check the indentation, and quote text that holds ': ' or starts with punctuation."
         if self._text[at : at + 1] == "\t":
             cause, fix = "found a tab", "Use spaces."
+        elif self._text.startswith("```", at):
+            cause, fix = "found a Markdown fence", "Remove the lines that start with ```."
         elif "escape" in str(cause):
             fix = "Write a backslash twice, or use single quotes."
         elif error.context_mark and _NOTICED_LATE.search(error.context or ""):
+            self._check_spaces(error.context_mark.index)
             here, cause = self._here(error.context_mark.index), f"{error.context}, {cause}"
             fix = "Close quotes and brackets, quote text with punctuation, and write 'key: '."
+        elif _STRAY_KEY.search(str(cause)) and self._unquoted and self._starts_line(self._unquoted):
+            # A first key that lacks its ': ' is text, and fails only at the next key's colon.
+            here, cause = self._here(self._unquoted), f"a key follows this text on line {here.line}"
+            fix = "Write a key as 'key: value', with the space. Put text that holds ': ' in quotes."
         return here.error(f"This is not valid YAML: {cause}. {fix}")
 
     def _node(self, event: Any, depth: int = 1) -> Node:
@@ -203,7 +225,9 @@ class _Reader:
         self._count(node, depth, event.value if scalar else "")
         value: Any
         if scalar:
-            value = _scalar(event)
+            value = storable(event.value)
+            if event.style is None and event.tag is None:
+                value = unquoted(value)
         elif isinstance(event, yaml.MappingStartEvent):
             value = self._mapping(depth + 1)
         else:
@@ -254,12 +278,10 @@ class _Reader:
                 self._count_copy(alias, each, depth + 1)
 
 
-def _scalar(event: yaml.ScalarEvent) -> Any:
+def unquoted(text: str) -> Any:
     """JSON's types, so that `no`, `12:30` and a date stay the text that they look like."""
-    text: str = event.value
-    if event.style is None and event.tag is None:
-        if text.lower() in _WORDS:
-            return _WORDS[text.lower()]
-        if _NUMBER.fullmatch(text):
-            return json.loads(text)
-    return storable(text)
+    if text.lower() in _WORDS:
+        return _WORDS[text.lower()]
+    if not _NUMBER.fullmatch(text):
+        return text
+    return int(text) if text.lstrip("-").isdigit() else float(text)

@@ -11,6 +11,7 @@ import pytest
 
 from perdure import Agent, ExecutionConfig, GenerateOptions, Permissions, Rule, TurnFailedError
 from perdure.actors.agent.delegation import with_descendants
+from perdure.actors.agent.planning import PlanError
 from perdure.cli.loading import load_agents
 from perdure.declarative import building, calling, load
 from perdure.declarative.conditions import Comparison
@@ -21,7 +22,7 @@ from perdure.testing import LocalRuntime
 
 ROOT = Path(__file__).parents[2]
 CAST = """
-serve: [w]
+serve: w
 agents:
   a: {model: {python: shop:a}}
   b: {model: {python: shop:b}}
@@ -64,7 +65,7 @@ def test_each_pattern_runs_and_can_travel(loaded, workflow):
         assert runtime.call(agent, "x y").text == WORKFLOWS[workflow]
 
 
-@pytest.mark.parametrize(("verdict", "revised"), [("yes", False), ("Shorter", True)])
+@pytest.mark.parametrize(("verdict", "revised"), [("Yes", False), ("Shorter", True)])
 def test_the_example_asks_a_person(verdict, revised):
     [review] = load_agents(str(ROOT / "examples/review.yaml"), DemoModel(speed=1e9))
 
@@ -132,7 +133,7 @@ CLEAN += "  on:\n    model: demo\n"
         CLEAN.encode(),
         CLEAN.replace("\n", "\r\n").encode("utf-8-sig"),
         CLEAN.replace("\n", "\r").encode(),
-        CLEAN.replace("\n", "\r\n").encode("utf-16"),
+        CLEAN.replace("\n    model", "  \n\n    model").encode(),
         CLEAN.rstrip().encode(),
         f"\n \n# Ours\n---\n{CLEAN}\n\n...\n".encode("utf-8-sig"),
         f"%YAML 1.2\n---\n---\n{CLEAN}---\n".encode(),
@@ -146,10 +147,10 @@ def test_a_file_is_the_same_however_it_was_saved(loaded, data):
 
 
 def test_values_have_jsons_types(folder):
-    Path("a.yml").write_text("[no, 12:30, 2020-01-01, 007, 1e3, -2, True, ~, '1', !!str 2]")
+    Path("a.yml").write_text("[no, 12:30, 2020-01-01, 007, 1e3, .5, -2, True, ~, '1', !!str 2]")
 
     assert json.dumps(read("a.yml").plain()) == (
-        '["no", "12:30", "2020-01-01", "007", 1000.0, -2, true, null, "1", "2"]'
+        '["no", "12:30", "2020-01-01", "007", 1000.0, 0.5, -2, true, null, "1", "2"]'
     )
 
 
@@ -159,6 +160,9 @@ def test_values_have_jsons_types(folder):
         ("yes\n", "equals", "yes", True),
         ("7", "equals", 7, True),
         ("true", "equals", True, True),
+        ("True", "equals", True, True),
+        ("It is TRUE.", "contains", True, True),
+        ("Yes", "equals", "yes", False),
         ("a", "not_equals", "b", True),
         (None, "not_equals", "b", False),
         (" 7\n", "at_least", 7, True),
@@ -172,6 +176,34 @@ def test_values_have_jsons_types(folder):
 )
 def test_comparisons(value, test, operand, holds):
     assert Comparison(("k",), test, operand, "")(Scope({"k": value})) is holds
+
+
+@pytest.mark.parametrize(
+    ("value", "test", "operand"),
+    [
+        (" YES\n", "equals", "Yes"),
+        ("Y", "one_of", ["yes", "y"]),
+        ("Approved.", "contains", "APPROVED"),
+        (["Tea"], "contains", "TEA"),
+        ({"Tea": 1}, "contains", "TEA"),
+    ],
+)
+def test_case_can_be_ignored(value, test, operand):
+    assert Comparison(("k",), test, operand, "", ignore_case=True)(Scope({"k": value}))
+
+
+def test_yes_is_not_silently_unequal_to_true():
+    with pytest.raises(PlanError, match="true or false, and no text"):
+        Comparison(("k",), "equals", "yes", "")(Scope({"k": True}))
+
+
+def test_a_special_space_inside_a_text_is_kept(loaded):
+    [agent] = loaded(
+        "agents:\n  a:\n    model: demo\n    description: 5\xa0kg\n"
+        "    instructions: |\n      \xa0Note:\xa0x\n"
+    )
+
+    assert (agent.description, agent.instructions) == ("5\xa0kg", "\xa0Note:\xa0x\n")
 
 
 @pytest.mark.parametrize("condition", ["{above: 1}", "{key: request.size, equals: 1}"])

@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+import cloudpickle
 import pytest
 
 from perdure import ConfigurationError
@@ -35,6 +36,17 @@ MISTAKES = [
     (f"{AGENT}---\nagents: {{}}\n", "second document"),
     (f"{AGENT}\twindow: 1\n", "found a tab. Use spaces"),
     (f"{AGENT}   window: 1\n", "Check the indentation"),
+    (f"```yaml{HERE}\n{AGENT}```\n", "Markdown fence. Remove"),
+    (f"agents:\n  a:\n    model:demo{HERE}\n    window: 1\n", "'key: value', with the space"),
+    (f"agents:\n  a:\n    model:\xa0demo{HERE}\n    window: 1\n", "U+00A0, a no-break"),
+    (agent(f"window:\xa01{HERE}", "replicas: 1"), "U+00A0, a no-break"),
+    ("agents:\n\xa0\xa0a: {model: demo}\n", "U+00A0, a no-break"),
+    (agent("window: 10_000"), "Write it like 10000"),
+    (agent("fallback: shop:a"), "as {python: module:name}"),
+    (agent("instructions: a\tb"), "found a tab"),
+    (f"{AGENT}\t{HERE}\n", "found a tab"),
+    (agent("  window: 1"), "Check the indentation"),
+    (agent("window: '3'"), 'not "3". Write it without quotes'),
     (agent("instruction: x"), "Did you mean 'instructions'?"),
     (agent("model: demo"), "already on line 3"),
     (agent("fallback: gpt-4"), "no model 'gpt-4'. Use 'demo'"),
@@ -93,7 +105,8 @@ MISTAKES = [
     (part("- graph: [a]", "  edges:", "    a: z"), "graph named 'z'. Choose from: a."),
     (part("- planner: shop:price"), "takes a subclass of perdure.teams.Planner"),
     (part("- {planner: shop:Repeat, parts: [a]}"), "argument: 'times'"),
-    (part("- &s {supervisor: [a], model: demo}", "- *s").replace("  w:", f"  w:{HERE}"), "`name`"),
+    (part("- &s {supervisor: [a], model: demo}", "- *s"), "line 9 is also named 'supervisor'"),
+    (part("- {supervisor: [a], model: demo, name: a}"), "line 2 is also named 'a'. Give"),
 ]
 
 
@@ -124,8 +137,8 @@ EXCESSES = {
     "nested more than 50 deep. Make": b"[" * 100_000,
     "10,000 values": doubling("x", 40).encode(),
     "4,000,000 characters": doubling("x" * 20_000, 9).encode(),
-    "nested more than 50 deep. Flatten": chain(51).encode(),
     "line 2: This is not UTF-8": "agents:\n  é: {}".encode("latin-1"),
+    "line 1: This is not UTF-8. Save": AGENT.encode("utf-16"),
 }
 
 
@@ -135,8 +148,22 @@ def test_a_file_past_a_limit_is_refused(loaded, expected):
         loaded(EXCESSES[expected])
 
 
-def test_the_deepest_references_load(loaded):
-    assert [each.name for each in loaded(chain(50))] == ["a0"]
+@pytest.mark.parametrize("order", [list, reversed])
+def test_references_have_one_limit_in_any_order(loaded, order):
+    def ordered(length):
+        head, *lines = chain(length).splitlines()
+        return "\n".join([head, *order(lines)])
+
+    [deepest] = loaded(ordered(50))
+
+    assert cloudpickle.loads(cloudpickle.dumps(deepest)).name == "a0"
+    with pytest.raises(ConfigurationError, match=r"line 5[12]: .* nested more than 50 deep"):
+        loaded(ordered(51))
+
+
+def test_a_key_without_its_space_is_blamed_and_not_the_next(loaded):
+    with pytest.raises(ConfigurationError, match=r"line 3: .* follows this text on line 4"):
+        loaded("agents:\n  a:\n    model:demo\n    window: 1\n")
 
 
 @pytest.mark.parametrize("path", ["absent.yaml", ".", "nul\0.yaml"])
