@@ -11,7 +11,7 @@ from fastapi.security import HTTPBearer
 
 from perdure.actors.errors import ConfigurationError, UnavailableError
 from perdure.runtime import AsyncRuntime
-from perdure.server import commands, markdown, reads
+from perdure.server import children, commands, markdown, reads
 from perdure.server.assets import Assets
 from perdure.server.feeds import Feeds
 from perdure.server.guard import Guard, UserOf
@@ -74,7 +74,7 @@ def create_app(
 
     # The guard checks the token. This only tells the OpenAPI document of it.
     described = [Depends(HTTPBearer(auto_error=False))] if token else []
-    for router in (reads.router, commands.router):
+    for router in (reads.router, children.router, commands.router):
         app.include_router(router, prefix=SESSIONS, dependencies=described)
     if user is None if metrics is None else metrics:
         app.include_router(metrics_router, dependencies=described)

@@ -12,18 +12,18 @@ from itertools import islice
 
 from sse_starlette import ServerSentEvent
 
-from perdure import following, reading
+from perdure import following, nesting, reading
 from perdure.actors.driver import Driver
-from perdure.actors.errors import UnavailableError
+from perdure.actors.errors import InputError, UnavailableError
 from perdure.actors.pulse import Pulse
 from perdure.eventstore.errors import DamagedLogError, PerdureError, StoreError
 from perdure.eventstore.events import Record
 from perdure.eventstore.store import PAGE, LogInfo, SessionKey
 from perdure.projections.changes import Changes
+from perdure.server.branches import LINE_END, nested_frames
 from perdure.server.schemas import Problem, StreamFrame
 
 RECENT_BYTES = 256 * 1024
-LINE_END = "\n"
 
 logger = logging.getLogger("perdure")
 
@@ -47,16 +47,27 @@ class Feeds:
             self._streams -= 1
 
     async def stream(
-        self, driver: Driver, key: SessionKey, user: str | None, log: LogInfo | None, after: int
+        self,
+        driver: Driver,
+        key: SessionKey,
+        user: str | None,
+        log: LogInfo | None,
+        after: int,
+        nested: tuple[nesting.Positions, nesting.Selection] | None = None,
     ) -> AsyncGenerator[bytes, None]:
         """It ends with the log or the runtime, and a client that reconnects is then told why."""
         try:
             yield ServerSentEvent(comment="connected", sep=LINE_END).encode()
             log = log or await following.wait_for_log(driver, key, user)
+            if nested:
+                async with contextlib.aclosing(nested_frames(driver, log, after, *nested)) as each:
+                    async for frame in each:
+                        yield frame
+                return
             with self._joined(driver, log, after) as feed:
                 async for frames in feed.read(after):
                     yield frames
-        except StoreError as error:
+        except (StoreError, InputError) as error:
             # Reconnecting would only end here again, so this cannot wait for a status code.
             logger.warning("A stream of %s cannot go on: %s", key.agent, error)
             data = Problem(error=str(error)).model_dump_json()

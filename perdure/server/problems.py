@@ -13,7 +13,18 @@ from perdure.actors.errors import AccessError, InputError, StateError
 from perdure.actors.text import storable
 from perdure.eventstore.errors import DamagedLogError, PerdureError
 
-_STATUSES = ((AccessError, 403), (InputError, 400), (StateError, 409), (DamagedLogError, 500))
+
+class NotFoundError(InputError):
+    """The route exists, and what it names does not."""
+
+
+_STATUSES = (
+    (AccessError, 403),
+    (NotFoundError, 404),
+    (InputError, 400),
+    (StateError, 409),
+    (DamagedLogError, 500),
+)
 _MOST_FAULTS = 5
 
 

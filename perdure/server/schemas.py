@@ -6,6 +6,7 @@ from pydantic import BaseModel, ConfigDict, Field, PlainValidator, TypeAdapter
 from pydantic_core import from_json, to_json
 
 from perdure.actors import limits
+from perdure.events import Source
 from perdure.eventstore.events import Data, Record
 from perdure.projections.changes import Change, Changes
 from perdure.projections.events import CUSTOM, MediaStored, TurnStatus, decode
@@ -202,10 +203,17 @@ class StreamFrame(Frame):
     )
 
     @classmethod
-    def folding(cls, log_id: str, record: Record, fold: Changes) -> Self:
+    def folding(cls, log_id: str, record: Record, fold: Changes, **more: Any) -> Self:
         entry = decode(record)
         changes = [*fold.apply(entry), *retry_changes(entry)]
-        return cls.of(log_id, record, changes=changes)
+        return cls.of(log_id, record, changes=changes, **more)
+
+
+class NestedFrame(StreamFrame):
+    """With `depth`, `type` or `path`. Its `seq` and `changes` are those of its own session."""
+
+    source: Source | None = Field(description="Null for the root's own events.")
+    address: str | None = Field(description="Of the descendant, as the routes take it.")
 
 
 class History(Page):
@@ -226,3 +234,23 @@ class SessionSnapshot(Snapshot):
     retries: tuple[Retry, ...] = Field((), description="The calls that wait to be tried again.")
     execution_error: str | None = None
     tasks: tuple[Task, ...] = ()
+    workflow: bool = Field(False, description="Whether it has a scope.")
+
+
+class ChildSnapshot(SessionSnapshot):
+    agent: str
+    call_seq: int = Field(description="Items before this are of the child's earlier calls.")
+
+
+class OpenStep(Data):
+    step: str
+    within: tuple[str, ...] = Field(description="The planners around it, outermost first.")
+    call_id: str
+    status: str = Field(description="`requested`, `running`, `suspended` or `interrupted`.")
+
+
+class WorkflowState(Data):
+    seq: int
+    scope: dict[str, Any] = Field(description="As `Scope.from_json` takes it.")
+    finished: int = Field(description="How many invocations there are in all.")
+    steps: tuple[OpenStep, ...]

@@ -16,6 +16,7 @@ from perdure.server.feeds import Feeds
 from perdure.server.guard import USER
 from perdure.server.views import Views
 from perdure.session import AsyncSession
+from perdure.teams.workflow import Workflow
 
 SESSIONS = "/api/sessions"
 
@@ -48,6 +49,11 @@ class Target:
     key: SessionKey
     session: AsyncSession
     views: Views
+
+    @property
+    def workflow(self) -> Workflow | None:
+        agent = self.session._definition
+        return agent if isinstance(agent, Workflow) else None
 
 
 async def _caller(

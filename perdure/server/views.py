@@ -11,8 +11,20 @@ from perdure.projections import events as ev
 from perdure.projections.replay import replay
 from perdure.projections.snapshot import empty_snapshot, read_page, snapshot_of
 from perdure.projections.turns import read_turn
+from perdure.server.descent import Descendant
 from perdure.server.retries import read_retries
-from perdure.server.schemas import Accepted, Envelope, Frame, History, SessionSnapshot, Task
+from perdure.server.schemas import (
+    Accepted,
+    ChildSnapshot,
+    Envelope,
+    Frame,
+    History,
+    SessionSnapshot,
+    Task,
+    WorkflowState,
+)
+from perdure.server.scopes import read_workflow
+from perdure.teams.workflow import Workflow
 from perdure.turn import AsyncTurn
 
 TRACE_FRAMES = 80
@@ -31,6 +43,21 @@ class Views:
             if log is None:
                 return SessionSnapshot(**dict(empty_snapshot(self._key)))
             return await self._snapshot_of(log, limit, before)
+
+    async def child_snapshot(
+        self, child: Descendant, limit: int, before: int | None
+    ) -> ChildSnapshot:
+        async with self._log() as log:
+            first, following = await child.stretch(self._store, log)
+            if log is None:
+                fields = dict(empty_snapshot(self._key))
+            else:
+                fields = dict(await self._snapshot_of(log, limit, before or following))
+        return ChildSnapshot(**fields, agent=self._key.agent, call_seq=first)
+
+    async def workflow(self, workflow: Workflow, last: int | None) -> WorkflowState:
+        async with self._log() as log:
+            return await read_workflow(self._store, log, workflow, last)
 
     async def history(self, at: str | None, limit: int, before: int | None) -> History:
         async with self._log() as log:

@@ -54,8 +54,8 @@ class Chat:
         return [(block.get("output") or [block])[0].get("text") for block in blocks]
 
     @contextlib.contextmanager
-    def stream(self, after=None, headers=None):
-        params = {} if after is None else {"after": after}
+    def stream(self, after=None, headers=None, **params):
+        params |= {} if after is None else {"after": after}
         url = f"{self.path}/stream"
         with self.http.stream("GET", url, params=params, headers=headers) as response:
             assert response.status_code == 200, response.read()

@@ -16,6 +16,7 @@ from perdure.server import create_app
 from tests.runtime.puppet import PUPPET, Stage
 from tests.server.client import Chat
 from tests.server.skilled import SKILLED
+from tests.server.team import desk
 from tests.support import PATIENCE_SECONDS, wait_until
 
 TOKEN = "open-sesame"
@@ -33,7 +34,8 @@ def signed_in(request):
 @pytest.fixture(scope="package")
 def site(shared_ray, tmp_path_factory):
     store = tmp_path_factory.mktemp("site") / "sessions.db"
-    agents = [PUPPET, Agent("demo", model=DemoModel(speed=100)), SKILLED]
+    demo = Agent("demo", model=DemoModel(speed=100))
+    agents = [PUPPET, demo, SKILLED, desk(demo)]
     runtime = AsyncRuntime(agents, store=store, grace_seconds=0.2)
 
     @contextlib.asynccontextmanager

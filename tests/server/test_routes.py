@@ -212,7 +212,7 @@ def test_sessions_are_listed_by_agent_and_page(connect):
     assert (first["sessions"], first["next"]) == (["a", "b"], "b")
     assert (second["sessions"], second["next"]) == (["c"], None)
     assert (first["agent"], first["model"]) == ("demo", "demo")
-    assert first["agents"] == ["puppet", "demo", "skilled"]
+    assert first["agents"] == ["puppet", "demo", "skilled", "desk"]
     assert [(each["title"], each["status"]) for each in second["summaries"]] == [
         ("About c", "idle")
     ]
