@@ -63,9 +63,10 @@ def write_app(folder):
     app.write_text(
         "from tests.browser.agents import held_demo\n"
         "from tests.runtime import puppet\n"
-        "from tests.server import skilled\n"
+        "from tests.server import skilled, team\n"
         f"demo = held_demo({str(folder)!r})\n"
         "scripted = puppet.PUPPET\n"
         "able = skilled.SKILLED\n"
+        "desk, fan = team.desk(demo), team.fan(demo)\n"
     )
     return app

@@ -73,7 +73,8 @@ export function sessionApi(agent, id) {
       return request(base + path, { method: "POST", query: { agent }, body, timeout });
     },
     delete: () => request(base, { method: "DELETE", query: { agent } }),
-    media: (id, signal) => open(`${base}/media/${id}`, { query: { agent }, signal }),
-    stream: (after, signal) => open(`${base}/stream`, { query: { agent, after }, signal }),
+    media: (path, signal) => open(base + path, { query: { agent }, signal }),
+    stream: (after, depth, signal) =>
+      open(`${base}/stream`, { query: { agent, after, depth }, signal }),
   };
 }

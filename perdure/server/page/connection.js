@@ -5,6 +5,7 @@ import { readStream } from "./stream.js";
 
 const FIRST_RETRY_MS = 200;
 const LONGEST_RETRY_MS = 2000;
+const EVERY_DEPTH = 1000;
 
 export function backOff(failures) {
   const longest = Math.min(FIRST_RETRY_MS * 2 ** failures, LONGEST_RETRY_MS);
@@ -20,7 +21,10 @@ export class Connection {
   #cursor = null;
   #attempt = new AbortController();
 
-  /** The listener has `load(signal)`, which gives a cursor, `frame(frame)` and `changed()`. */
+  /**
+   * The listener has `load(signal)`, which gives a cursor, `frame(frame)` and `changed()`.
+   * Once its `nested()` is true, the stream takes in the session's descendants.
+   */
   constructor(api, listener, lifetime) {
     this.#api = api;
     this.#listener = listener;
@@ -51,14 +55,19 @@ export class Connection {
       try {
         if (!this.#cursor) this.#cursor = await this.#listener.load(signal);
         if (document.hidden) return;
-        for await (const { id, data } of readStream(this.#api, this.#cursor, signal)) {
+        // Only a plain stream is shared on the server, so descendants wait until there is one.
+        const nested = this.#listener.nested();
+        const depth = nested ? EVERY_DEPTH : null;
+        for await (const { id, data } of readStream(this.#api, this.#cursor, depth, signal)) {
           if (signal.aborted) return;
           failures = 0;
           this.#become("live");
           if (!data) continue;
           this.#listener.frame(parseJson(data));
           this.#cursor = id;
+          if (nested !== this.#listener.nested()) break;
         }
+        if (nested !== this.#listener.nested()) continue;
       } catch (error) {
         if (signal.aborted) return;
         if (!(error instanceof ApiError)) reportError(error);

@@ -11,6 +11,7 @@ export class Conversation {
   /** From a snapshot, or from a page of history, which has fewer fields. */
   constructor(page) {
     this.seq = page.seq;
+    this.workflow = Boolean(page.workflow);
     this.earlier = page.earlier;
     this.items = byKey(page.items, (item) => item.id);
     this.turns = byKey(page.turns, (turn) => turn.turnId);

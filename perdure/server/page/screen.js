@@ -1,7 +1,7 @@
 // Keeps every view in step with the selected conversation.
 import { Chat } from "./chat.js";
 import { textOf } from "./conversation.js";
-import { $, excerpt, ignoreSecondClicks } from "./dom.js";
+import { $, excerpt, h, ignoreSecondClicks } from "./dom.js";
 import { t } from "./i18n.js";
 import { Composer } from "./views/composer.js";
 import { showConnection, showHeader, showStage } from "./views/header.js";
@@ -11,6 +11,7 @@ import { Panels } from "./views/panels.js";
 import { Past } from "./views/past.js";
 import { presets } from "./views/presets.js";
 import { Requests } from "./views/requests.js";
+import { ScopeCard } from "./views/scope-card.js";
 import { Sidebar } from "./views/sidebar.js";
 import { Transcript } from "./views/transcript.js";
 import { TurnBar } from "./views/turn-bar.js";
@@ -25,6 +26,7 @@ export class Screen {
   panels = new Panels(() => this.draw());
   past = new Past(() => this.draw());
   #requests = new Requests();
+  #scope = new ScopeCard();
   #turnBar = new TurnBar();
   #inspector = new Inspector((seq) => {
     this.past.goTo(seq);
@@ -39,7 +41,8 @@ export class Screen {
   #due = null;
 
   constructor(fork) {
-    this.#transcript = new Transcript($("live"), this.#requests.element, fork);
+    const footer = h("div", {}, this.#scope.element, this.#requests.element);
+    this.#transcript = new Transcript($("live"), footer, fork);
     [$("dock"), $("preset-cards"), this.#requests.element].forEach(ignoreSecondClicks);
     this.#composer.show();
   }
@@ -51,8 +54,10 @@ export class Screen {
       changed: (change) => this.#change(change),
       advanced: (frame) => {
         this.#inspector.add(frame);
+        this.#scope.hear(frame);
         this.#drawSoon("totals");
       },
+      speakersChanged: () => this.#drawSoon("totals"),
       connectionChanged: () => this.draw(),
     });
     this.sidebar.open(this.chat, listing);
@@ -81,6 +86,7 @@ export class Screen {
 
   #drawTotals() {
     this.past.show();
+    this.#turnBar.showSpeakers(this.chat);
     this.#inspector.show(this.chat, this.panels.inspecting ? this.chat.conversation : null);
   }
 
@@ -99,6 +105,7 @@ export class Screen {
 
   #load() {
     this.past.open(this.chat);
+    this.#scope.open(this.chat.conversation?.workflow ? this.chat : null);
     this.#transcript.show(this.chat, this.chat.conversation);
     this.draw();
     this.#transcript.toEnd();
@@ -116,8 +123,9 @@ export class Screen {
     } else if (change.op === "retry") {
       announce(t("turn.retrying"));
     } else if (change.op === "ask") {
-      const { kind } = [...this.chat.conversation.pending.values()].at(-1).data;
+      const { kind, askedBy } = [...this.chat.conversation.pending.values()].at(-1).data;
       announce(t(`request.${kind}`));
+      if (askedBy) announce(t("askedBy", { agent: askedBy.at(-1) }));
     }
   }
 }

@@ -4,7 +4,7 @@ import { ApiError, unreachable } from "./api.js";
 const SILENCE_MS = 40_000; // the server speaks every 15 s
 
 /** Yields `{id, data}` for each event, and `{}` for each comment. An `error` event throws. */
-export async function* readStream(api, cursor, signal) {
+export async function* readStream(api, cursor, depth, signal) {
   const hangUp = new AbortController();
   let watchdog;
   const heard = () => {
@@ -13,7 +13,7 @@ export async function* readStream(api, cursor, signal) {
   };
   try {
     heard();
-    const response = await api.stream(cursor, AbortSignal.any([signal, hangUp.signal]));
+    const response = await api.stream(cursor, depth, AbortSignal.any([signal, hangUp.signal]));
     const reader = response.body.pipeThrough(new TextDecoderStream()).getReader();
     let unfinished = "";
     let event = {};

@@ -64,7 +64,7 @@ function question({ requestId, reason, answerSchema }) {
   };
 }
 
-function approval({ requestId, call, reason: why, expiresAt }) {
+function approval({ requestId, call, reason: why, expiresAt, askedBy }) {
   const original = prettyJson(call.input);
   const view = new LongText("pre", original).element;
   const editor = h("textarea.source", { name: "arguments", spellcheck: "false" }, original);
@@ -93,7 +93,7 @@ function approval({ requestId, call, reason: why, expiresAt }) {
       view,
       editing,
       field("reason", reason),
-      check(always, "alwaysAllow"),
+      check(always, askedBy ? "alwaysAllow.child" : "alwaysAllow"),
       expiresAt && expiry(expiresAt),
       h("div.actions", {}, edit, deny, submit("approve")),
     ],
@@ -123,7 +123,7 @@ function parseObject(text) {
   throw new Error(t("notAnObject"));
 }
 
-function unknownOutcome({ call }) {
+function unknownOutcome({ requestId, call }) {
   const choices = ["result", "error", "rerun"].map((value) =>
     h("input", { type: "radio", name: "decision", value, required: true }),
   );
@@ -149,7 +149,7 @@ function unknownOutcome({ call }) {
     },
     command() {
       const verdict = { [decision()]: decision() === "rerun" ? true : outcome.value };
-      return ["/reconcile", { call_id: call.id, ...verdict, reason: optional(reason) }];
+      return ["/reconcile", { call_id: requestId, ...verdict, reason: optional(reason) }];
     },
   };
 }

@@ -1,5 +1,6 @@
 // The open requests of a conversation. A form lives as long as its request, and so does its draft.
 import { focusComposer, h, keyedList, oneAtATime } from "../dom.js";
+import { say } from "../i18n.js";
 import { icon } from "../icons.js";
 import { FORMS } from "./request-forms.js";
 
@@ -42,6 +43,12 @@ function restore(form, saved) {
   }
 }
 
+function asker(agents) {
+  const line = h("p.asker");
+  say(line, "askedBy", { agent: agents.join(" › ") });
+  return line;
+}
+
 function requestForm(chat, { eventId, data }) {
   const { icon: mark, contents, command, refresh = () => {} } = FORMS[data.kind](data);
   const title = `request.${data.kind}`;
@@ -50,6 +57,7 @@ function requestForm(chat, { eventId, data }) {
     "form.request",
     { label: title, tabindex: "-1", "data-kind": data.kind },
     h("header", {}, icon(mark), h("h2", { phrase: title }), h("code", {}, data.call.name)),
+    data.askedBy && asker(data.askedBy),
     ...contents,
     problem,
   );

@@ -2,6 +2,7 @@ import { excerpt, h, setText } from "../dom.js";
 import { say } from "../i18n.js";
 import { icon } from "../icons.js";
 import { prettyJson } from "../json.js";
+import { ChildView } from "./child.js";
 import { copyButton } from "./copy.js";
 import { LongText } from "./long-text.js";
 import { Gallery } from "./media.js";
@@ -34,7 +35,10 @@ function resultOf(item) {
   return output?.map((block) => block.text).join("");
 }
 
-/** Closed, it shows the arguments and the latest news in two lines. Only the reader opens it. */
+/**
+ * Closed, it shows the arguments and the latest news in two lines. Only the reader opens it,
+ * unless a child session does the call: a few of those are open for as long as they work.
+ */
 export class ToolCard {
   #item;
   #mark = h("span.mark");
@@ -44,6 +48,9 @@ export class ToolCard {
   #news = h("span.news");
   #parts = null;
   #gallery;
+  #session;
+  #live;
+  #child = null;
   #details = h(
     "details.card",
     { ontoggle: () => this.#showParts() },
@@ -51,8 +58,11 @@ export class ToolCard {
   );
   element = h("article.item.tool", {}, this.#details);
 
-  constructor(item, chat) {
-    this.#gallery = new Gallery(chat);
+  /** `session` is the chat or one of its descendants. */
+  constructor(item, session, live) {
+    this.#session = session;
+    this.#live = live;
+    this.#gallery = new Gallery(session);
     this.element.append(this.#gallery.element);
   }
 
@@ -63,13 +73,34 @@ export class ToolCard {
     }
     const [call] = item.content;
     if (item !== this.#item || item.status === "generating_arguments") {
-      setText(this.#name, call.name);
-      setText(this.#preview, excerpt(call.content ?? oneLine(call.input), PREVIEW_CHARS));
+      const message = item.child && typeof call.input.message === "string" ? call.input.message : null;
+      setText(this.#name, item.child?.agent ?? call.name);
+      setText(this.#preview, excerpt(message ?? call.content ?? oneLine(call.input), PREVIEW_CHARS));
     }
     this.#item = item;
     this.#gallery.show(outputOf(item) ?? []);
-    setText(this.#news, excerpt(resultOf(item) ?? item.progress.at(-1) ?? "", PREVIEW_CHARS));
+    const news = resultOf(item) ?? item.progress.at(-1) ?? "";
+    if (item.child) this.#showChild(news);
+    else this.#tell(news);
     this.#showParts();
+  }
+
+  #tell(news) {
+    setText(this.#news, excerpt(news, PREVIEW_CHARS));
+  }
+
+  #showChild(news) {
+    const item = this.#item;
+    const finished = Boolean(outputOf(item));
+    if (!this.#child) {
+      this.#child = new ChildView(this.#details, this.#session, item.child, this.#live, (said) => {
+        say(this.#state, said === null ? `tool.${this.#item.status}` : "tool.speaking");
+        if (said) this.#tell(said);
+      });
+      this.element.classList.add("child");
+    }
+    if (finished) this.#tell(news.replace(/^session_id: \S+\n\n/, ""));
+    this.#child.show(finished);
   }
 
   #showParts() {
@@ -79,6 +110,11 @@ export class ToolCard {
       progress: this.#item.progress.slice(-SHOWN_NOTES).join("\n"),
       result: resultOf(this.#item) ?? "",
     };
+    if (this.#child?.shown) {
+      // The child's conversation begins with the one and ends with the other.
+      texts.arguments = "";
+      if (this.#item.status === "success") texts.result = "";
+    }
     this.#parts ??= Object.keys(texts).map((name) => this.#addPart(name));
     for (const part of this.#parts) {
       part.text = texts[part.name];

@@ -3,11 +3,10 @@ import { textOf } from "../conversation.js";
 import { arrange, h, oneAtATime } from "../dom.js";
 import { icon } from "../icons.js";
 import { copyButton } from "./copy.js";
+import { viewOf } from "./items.js";
 import { LongText } from "./long-text.js";
-import { AssistantMessage, UserMessage } from "./messages.js";
 import { attempt } from "./notices.js";
 import { Scroller } from "./scroller.js";
-import { ToolCard } from "./tool-card.js";
 
 // Layout grows with what is on the page, so a reader at the end loses the oldest to a page.
 const MOST_ITEMS = 300;
@@ -21,7 +20,6 @@ const WORDED = new Set([
   "MAX_TOKENS",
   "INVALID_OUTPUT",
 ]);
-const VIEWS = { user: UserMessage, assistant: AssistantMessage, tool: ToolCard };
 
 export class Transcript {
   #chat = null;
@@ -93,7 +91,7 @@ export class Transcript {
 
   #showItem(item) {
     if (!this.#views.has(item.id)) {
-      this.#views.set(item.id, new (VIEWS[item.role] ?? UserMessage)(item, this.#chat));
+      this.#views.set(item.id, viewOf(item, this.#chat, Boolean(this.#fork)));
     }
     const view = this.#views.get(item.id);
     Object.assign(view.element.dataset, { id: item.id, status: item.status });

@@ -1,6 +1,6 @@
 // What the latest turn is doing, what can be done about it, and what waits behind it.
 import { $, excerpt, focusComposer, h, keyedList, oneAtATime, setText } from "../dom.js";
-import { say } from "../i18n.js";
+import { say, unsay } from "../i18n.js";
 import { icon } from "../icons.js";
 import { attempt } from "./notices.js";
 
@@ -59,6 +59,14 @@ export class TurnBar {
       if (successor && !$("turn").hidden) successor.focus();
       else focusComposer();
     }
+  }
+
+  showSpeakers(chat) {
+    const speakers = chat.conversation?.status === "running" ? chat.team.speakers : [];
+    const [agent] = speakers;
+    if (speakers.length > 1) say($("speakers"), "speaking.many", { count: speakers.length });
+    else if (agent) say($("speakers"), "speaking", { agent });
+    else unsay($("speakers"));
   }
 
   /** A backoff can last minutes, in which the turn would look hung. */
