@@ -14,7 +14,7 @@ from sse_starlette import ServerSentEvent
 
 from perdure import following, nesting, reading
 from perdure.actors.driver import Driver
-from perdure.actors.errors import InputError, UnavailableError
+from perdure.actors.errors import AccessError, InputError, UnavailableError
 from perdure.actors.pulse import Pulse
 from perdure.eventstore.errors import DamagedLogError, PerdureError, StoreError
 from perdure.eventstore.events import Record
@@ -67,6 +67,9 @@ class Feeds:
             with self._joined(driver, log, after) as feed:
                 async for frames in feed.read(after):
                     yield frames
+        except AccessError as error:
+            # Another user created the session meanwhile. A reconnection gets the 403.
+            logger.debug("A stream ended: %s", error)
         except (StoreError, InputError) as error:
             # Reconnecting would only end here again, so this cannot wait for a status code.
             logger.warning("A stream of %s cannot go on: %s", key.agent, error)
