@@ -30,14 +30,14 @@ class Descendant:
         if log is None:
             return 1, None
         key = ev.request_key(self.order_id)
-        # A member that only observes is sent no message of the call's own.
+        # What a member observes comes before the call's message, or instead of it.
         observed = f"{key}:"
-        first = await store.find(log.id, key) or await store.find(log.id, f"{observed}0")
+        first = await store.find(log.id, f"{observed}0") or await store.find(log.id, key)
         if first is None or first.seq > log.head:
             return log.head + 1, None
         inputs = [ev.InputReceived.type]
         async for each in store.scan(log.id, after=first.seq, through=log.head, types=inputs):
-            if not each.run_id and not (each.key or "").startswith(observed):
+            if not each.run_id and not f"{each.key}:".startswith(observed):
                 return first.seq, each.seq
         return first.seq, None
 
@@ -56,5 +56,7 @@ async def descend(
         if not isinstance(sent, family.ChildDispatched):
             return None
         key = sent.key
-        found = Descendant(key, family.order_id(log.id, seq))
+        # Not `log.id`: a fork's earlier calls were sent by the log that it was copied from.
+        sender = key.id.removeprefix(family.CHILD).rpartition(":")[0]
+        found = Descendant(key, family.order_id(sender, seq))
     return found

@@ -67,6 +67,6 @@ def write_app(folder):
         f"demo = held_demo({str(folder)!r})\n"
         "scripted = puppet.PUPPET\n"
         "able = skilled.SKILLED\n"
-        "desk, fan = team.desk(demo), team.fan(demo)\n"
+        "desk, room, fan = team.desk(demo), team.room(demo), team.fan(demo)\n"
     )
     return app

@@ -5,6 +5,7 @@ import json
 from playwright.sync_api import expect
 
 from tests.browser.agents import HELD_TEXT
+from tests.server.client import ok
 
 
 def test_a_grandchild_is_live_across_a_refresh_and_loaded_on_demand_once_done(new_tab, holds):
@@ -35,6 +36,7 @@ def test_a_descendants_approval_and_a_human_step_are_answered_at_the_root(new_ta
     tab = new_tab().open(agent="desk")
     tab.send("/pay")
     expect(tab(".request .asker")).to_have_text("Asked by lead › demo")  # noqa: RUF001
+    tab.refresh()
     tab.button("Approve").click()
     expect(tab.forms).to_contain_text("Is /pay done?")
 
@@ -46,6 +48,27 @@ def test_a_descendants_approval_and_a_human_step_are_answered_at_the_root(new_ta
     tab.until_turns(1)
     expect(tab(".values dt")).to_have_text(["request", "draft", "verdict"])
     expect(tab(".values dd").last).to_have_text("Quite")
+
+
+def test_a_hubs_cards_show_what_each_member_heard_even_in_a_fork(new_tab):
+    tab = new_tab().open(agent="room")
+    tab.send("<b>Hi</b>")
+    tab.until_turns(1)
+    original = tab.api
+    ok(original.post("/fork", new_id="copy"))
+    tab.page.close()  # or it would ask in vain for the original, once that is deleted
+    tab = new_tab().open(agent="room", session="copy")
+
+    expect(tab("#live .child > * > summary .name")).to_have_text(["ann", "demo", "ann"])
+    expect(tab("#live .child > * > summary .preview").last).to_have_text(
+        "Only listens. New messages: 1"
+    )
+    tab("#live .child > * > summary").nth(1).click()
+    expect(tab(".nested .bubble .text")).to_have_text(["<b>Hi</b>", "ann: ann(<b>Hi</b>)"])
+
+    original.delete()
+    tab("#live .child summary").first.click()
+    expect(tab("#live .child .result:visible")).to_contain_text("ann(<b>Hi</b>)")
 
 
 def test_a_fan_out_opens_a_few_cards_on_one_connection(new_tab, holds):

@@ -138,6 +138,7 @@ export default {
   "speaking.many": "{count} agents are speaking",
   askedBy: "Asked by {agent}",
   "child.brief": "Message to this agent",
+  "child.observes": "Only listens. New messages: {count}",
   "child.reload": "Not loaded. Try again",
   workflow: "Workflow",
   "workflow.finished": "Steps done: {count}",

@@ -137,6 +137,7 @@ export default {
   "speaking.many": "{count} 个智能体正在发言",
   askedBy: "来自 {agent}",
   "child.brief": "发给该智能体的消息",
+  "child.observes": "仅旁听，{count} 条新消息",
   "child.reload": "未能加载，请重试",
   workflow: "工作流",
   "workflow.finished": "已完成 {count} 步",

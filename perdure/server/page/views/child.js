@@ -20,8 +20,10 @@ export class ChildView {
   #session;
   #agent;
   #live;
-  #onSpeech;
+  #listener;
   #finished = null;
+  /** Its log could not be read or is gone, as for a fork whose original was deleted. */
+  #missing = false;
   #conversation = null;
   #callSeq = 0;
   /** The frames that came while the snapshot is on its way. */
@@ -42,15 +44,15 @@ export class ChildView {
   });
   #element;
 
-  /** `onSpeech` gets the start of the reply that the child is writing, or null. */
-  constructor(details, parent, link, live, onSpeech) {
+  /** The listener has `loaded()`, and `speaks(text)` for the start of a reply, or null. */
+  constructor(details, parent, link, live, listener) {
     if (!selfOpened.has(parent)) selfOpened.set(parent, new Set());
     this.#details = details;
     this.#siblings = selfOpened.get(parent);
     this.#session = parent.team.child(parent, link);
     this.#agent = link.agent;
     this.#live = live;
-    this.#onSpeech = onSpeech;
+    this.#listener = listener;
     this.#element = h(
       "div.nested",
       { role: "group", "aria-label": link.agent },
@@ -65,20 +67,25 @@ export class ChildView {
   }
 
   /** In the past, an unfinished child's log would show what came later. */
-  get shown() {
+  get #shown() {
     return this.#live || this.#finished;
+  }
+
+  /** Whether the card can do without the call's arguments and result. */
+  get tellsAll() {
+    return this.#shown && !this.#missing;
   }
 
   show(finished) {
     if (finished === this.#finished) return;
     this.#finished = finished;
-    this.#element.hidden = !this.shown;
+    this.#element.hidden = !this.#shown;
     const { team, address } = this.#session;
     if (finished && this.#siblings.delete(this)) this.#details.open = false;
     if (this.#details.open) this.#load();
     if (finished || !this.#live) return;
     team.watch(address, (frame) => this.#hear(frame));
-    this.#onSpeech(team.saying(address));
+    this.#listener.speaks(team.saying(address));
     setTimeout(() => this.#openByItself(), LINGER_MS);
   }
 
@@ -91,18 +98,22 @@ export class ChildView {
   }
 
   #hear(frame) {
-    this.#onSpeech(this.#session.team.saying(this.#session.address));
+    this.#listener.speaks(this.#session.team.saying(this.#session.address));
     if (this.#early) this.#early.push(frame);
     else this.#advance(frame);
   }
 
   async #load() {
-    if (!this.shown) return;
+    if (!this.#shown) return;
     const early = (this.#early = []);
     this.#reload.hidden = true;
     this.#spinner.hidden = Boolean(this.#conversation);
     const snapshot = await this.#session.snapshot().catch(() => null);
     if (early !== this.#early) return;
+    const gone = snapshot && this.#finished && snapshot.callSeq > snapshot.seq;
+    this.#missing = !snapshot || gone;
+    this.#element.hidden = Boolean(gone);
+    this.#listener.loaded();
     if (!snapshot) {
       this.#clear();
       this.#reload.hidden = false;

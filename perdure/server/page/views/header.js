@@ -2,9 +2,12 @@
 import { $, setText } from "../dom.js";
 import { say, t } from "../i18n.js";
 
+const NO_MODEL = "perdure:plan"; // a workflow reasons by code
+
 export function showHeader(chat, title, model) {
+  const names = new Set([chat.agent, model === NO_MODEL ? t("workflow") : model]);
   setText($("title"), title);
-  setText($("subtitle"), [...new Set([chat.agent, model])].filter(Boolean).join(" · "));
+  setText($("subtitle"), [...names].filter(Boolean).join(" · "));
   document.title = chat.conversation?.seq ? `${title} · perdure` : "perdure";
   $("fork").disabled = !chat.conversation?.latestTurn;
   // A conversation that is too damaged to open can still be deleted.

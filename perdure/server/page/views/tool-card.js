@@ -1,5 +1,5 @@
 import { excerpt, h, setText } from "../dom.js";
-import { say } from "../i18n.js";
+import { say, unsay } from "../i18n.js";
 import { icon } from "../icons.js";
 import { prettyJson } from "../json.js";
 import { ChildView } from "./child.js";
@@ -73,9 +73,8 @@ export class ToolCard {
     }
     const [call] = item.content;
     if (item !== this.#item || item.status === "generating_arguments") {
-      const message = item.child && typeof call.input.message === "string" ? call.input.message : null;
       setText(this.#name, item.child?.agent ?? call.name);
-      setText(this.#preview, excerpt(message ?? call.content ?? oneLine(call.input), PREVIEW_CHARS));
+      this.#showPreview(call, item.child ? call.input : {});
     }
     this.#item = item;
     this.#gallery.show(outputOf(item) ?? []);
@@ -83,6 +82,15 @@ export class ToolCard {
     if (item.child) this.#showChild(news);
     else this.#tell(news);
     this.#showParts();
+  }
+
+  #showPreview(call, { message, observed }) {
+    if (message === null && observed?.length) {
+      say(this.#preview, "child.observes", { count: observed.length });
+      return;
+    }
+    const text = typeof message === "string" ? message : (call.content ?? oneLine(call.input));
+    unsay(this.#preview, excerpt(text, PREVIEW_CHARS));
   }
 
   #tell(news) {
@@ -93,9 +101,12 @@ export class ToolCard {
     const item = this.#item;
     const finished = Boolean(outputOf(item));
     if (!this.#child) {
-      this.#child = new ChildView(this.#details, this.#session, item.child, this.#live, (said) => {
-        say(this.#state, said === null ? `tool.${this.#item.status}` : "tool.speaking");
-        if (said) this.#tell(said);
+      this.#child = new ChildView(this.#details, this.#session, item.child, this.#live, {
+        speaks: (said) => {
+          say(this.#state, said === null ? `tool.${this.#item.status}` : "tool.speaking");
+          if (said) this.#tell(said);
+        },
+        loaded: () => this.#showParts(),
       });
       this.element.classList.add("child");
     }
@@ -110,7 +121,7 @@ export class ToolCard {
       progress: this.#item.progress.slice(-SHOWN_NOTES).join("\n"),
       result: resultOf(this.#item) ?? "",
     };
-    if (this.#child?.shown) {
+    if (this.#child?.tellsAll) {
       // The child's conversation begins with the one and ends with the other.
       texts.arguments = "";
       if (this.#item.status === "success") texts.result = "";
