@@ -20,6 +20,10 @@ def child_id(parent_log: str, handle: str) -> str:
     return f"{CHILD}{parent_log}:{handle}"
 
 
+def parent_log_of(child: str) -> str:
+    return child.removeprefix(CHILD).rpartition(":")[0]
+
+
 def order_id(parent_log: str, seq: int) -> str:
     """The request id under which a parent's event reaches the child, once."""
     return f"{parent_log}:{seq}"

@@ -96,8 +96,11 @@ class Transcript:
 
     def ask(self, pending: ev.Pending, text: str) -> None:
         """Write a waiting call's card, with a question where its result will follow."""
-        layout = self.layout
-        for item in self._items.all():
+        layout, items = self.layout, self._items.all()
+        if pending.asked_by:
+            self.add(spaced(layout.note(f"From {' → '.join(pending.asked_by)}:")))
+            items = [_card_of(pending)]
+        for item in items:
             if item.kind == "tool" and item.tool_calls[0].id == pending.call_id:
                 # Nobody should approve arguments that were cut off.
                 call = (Layout(layout.width) if pending.kind == "confirmation" else layout).call
@@ -185,6 +188,20 @@ class Transcript:
         else:
             self.add(spaced(layout.card(item)))
         self._closed[item.id] = item
+
+
+def _card_of(pending: ev.Pending) -> Item:
+    """A descendant's call has no item in this log."""
+    return Item(
+        id=pending.request_id,
+        kind="tool",
+        role="tool",
+        turn_id=None,
+        run_id=None,
+        seq=0,
+        status="suspended",
+        content=(pending.call,),
+    )
 
 
 def _entry(event: Event) -> Entry:

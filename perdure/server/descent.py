@@ -57,6 +57,5 @@ async def descend(
             return None
         key = sent.key
         # Not `log.id`: a fork's earlier calls were sent by the log that it was copied from.
-        sender = key.id.removeprefix(family.CHILD).rpartition(":")[0]
-        found = Descendant(key, family.order_id(sender, seq))
+        found = Descendant(key, family.order_id(family.parent_log_of(key.id), seq))
     return found

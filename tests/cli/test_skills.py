@@ -62,6 +62,12 @@ def test_arguments_are_edited_and_a_tool_is_allowed_for_good(terminal):
     terminal.say("pay Cy", then="Results: Paid Cy")
 
 
+def test_a_childs_request_shows_who_asks_and_for_what(terminal):
+    text = terminal.say("delegate Eve", then="Decide:")
+    assert " ".join(text.split()).count('From clerk: ● pay {"to":"Eve"} ? Eve is a new payee.') == 1
+    terminal.say("/approve", then="Paid Eve")
+
+
 def test_thinking_is_brief(terminal):
     terminal.say("think idea", then="∴ Let me see.")
     terminal.open_gate("idea")

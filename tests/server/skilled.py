@@ -132,6 +132,8 @@ async def reply(messages):
                 yield ToolCall("pay", {"to": each})
         case ["wire", account]:
             yield ToolCall("wire", {"account": int(account)})
+        case ["delegate", payee]:
+            yield ToolCall("call_clerk", {"message": f"pay {payee}"})
         case ["fetch"]:
             yield ToolCall("fetch")
         case ["busy", path] if not Path(path).exists():
@@ -152,10 +154,14 @@ async def reply(messages):
             yield f"Heard {messages[asked].text!r} with {len(messages[asked].media)} media."
 
 
+def _clerk():
+    return Agent("clerk", model=FunctionModel(reply), tools=[pay]).as_tool()
+
+
 SKILLED = Agent(
     "skilled",
     model=FunctionModel(reply),
-    tools=[book, pay, bid, wire, draw, fetch],
+    tools=[book, pay, bid, wire, draw, fetch, _clerk()],
     hooks=[censor],
     options=GenerateOptions(execution=ExecutionConfig(initial_backoff=0.05)),
     tool_execution=ExecutionConfig(max_attempts=2),

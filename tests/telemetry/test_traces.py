@@ -24,6 +24,7 @@ from perdure.projections.spans import Span
 from perdure.testing import AsyncLocalRuntime, LocalRuntime, every_crash
 from tests.runtime.puppet import call, gate
 from tests.support import wait_until
+from tests.teams.cast import echo, using
 from tests.telemetry.app import SHOP
 from tests.telemetry.receiver import outline
 
@@ -33,6 +34,22 @@ AGENT, CHAT = "invoke_agent shop", "chat large"
 def converse(*messages, id="ann", **options):
     with LocalRuntime([SHOP], **options) as runtime:
         return [runtime.session(SHOP, id).call(each) for each in messages]
+
+
+def test_a_childs_turn_hangs_under_the_call_that_it_does(receiver):
+    lead = using("lead", echo("expert").as_tool())
+    with LocalRuntime([lead]) as runtime:
+        runtime.session(lead, "ann").call("Hi")
+
+    assert len({span.trace for span in receiver.spans}) == 1
+    assert outline(receiver.spans) == [
+        "invoke_agent lead",
+        "  chat FunctionModel",
+        "  execute_tool call_expert",
+        "    invoke_agent expert",
+        "      chat FunctionModel",
+        "  chat FunctionModel",
+    ]
 
 
 def test_a_turn_is_one_trace_in_the_words_of_the_conventions(receiver, stage):
