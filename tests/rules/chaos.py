@@ -6,6 +6,7 @@ import random
 
 from perdure.actors.effects import (
     Asked,
+    ChildStands,
     CutOff,
     Fragment,
     ModelFailed,
@@ -23,13 +24,17 @@ from perdure.actors.effects import (
 from perdure.actors.errors import InputError, StateError
 from perdure.actors.session.commands import Activated
 from perdure.projections import events as ev
+from perdure.projections.family import Parent
 from perdure.projections.messages import Message, Thinking, Usage
 from perdure.projections.permissions import Rule
-from tests.rules.story import Story, gated, replied, safe, unsafe, working_context
+from perdure.projections.turns import Outcome
+from tests.rules.story import Story, delegated, gated, replied, safe, unsafe, working_context
 
 ARGUMENTS = {"none": None, "snake_case": [1.5, {"größe": 2**70}], "text": "\0\n😀"}
 NOTE = ev.Custom(name="notes/added", data_version=1, required=True, data={"text": None})
 RULINGS = [None] * 6 + [Ruling(kind, "why", "rule") for kind in ("allow", "deny", "error")]
+PARENT = Parent(agent="lead", session_id="chat", log_id="0f", depth=1)
+ENDINGS = [("completed", "MODEL_STOP")] * 3 + [("failed", "ERROR"), ("failed", "REFUSED")]
 
 
 def random_history(seed, steps):
@@ -43,12 +48,16 @@ class Chaos:
     def __init__(self, seed):
         self.random = random.Random(seed)
         self.story = Story(max_iterations=self.random.choice([1, 3]))
+        if seed % 8 == 7:
+            self.story.parent = PARENT
+            self.story.submit("A parent's first word is a message.")
         self._numbers = itertools.count()
         self._sent = []
         self._streams = {}
         weights = {self.work: 24, self._say: 5, self._settle: 4, self._stop: 3}
         weights |= {self._fault: 2, self._change_workers: 3, self._repeat: 2, self._wait: 3}
         weights[self._reactivate] = 1
+        weights[self._surprise] = 2
         # Each seed has its own mix, so that some are calm and some are nothing but trouble.
         self._actions = list(weights)
         self._weights = [weight * self.random.uniform(0.3, 1) for weight in weights.values()]
@@ -59,10 +68,13 @@ class Chaos:
             action()
 
     def work(self):
-        """One of the running effects makes progress, as it would in a healthy worker."""
-        if not self.story.effects:
+        """One of the running effects or children makes progress, as a healthy one would."""
+        busy = [child for child in self._children() if child.status == "running"]
+        if not (busy or self.story.effects):
             return
-        effect = self.random.choice(self.story.effects)
+        if (effect := self.random.choice([*busy, *self.story.effects])) in busy:
+            self._hear(effect, effect.latest, self._of_child(effect))
+            return
         news = self._of_model(effect) if isinstance(effect, Reason) else self._of_tool(effect)
         self._send(effect, news)
 
@@ -79,7 +91,7 @@ class Chaos:
             return Streamed(effect.dispatch.chunks, Fragment(text[-1]))
         if roll < 0.65 and effect.purpose == "REASONING":
             if not calls or roll < 0.55:
-                declare = self.random.choice([safe, safe, unsafe, unsafe, gated])
+                declare = self.random.choice([safe, safe, unsafe, unsafe, gated, self._delegated])
                 call = declare(f"call{next(self._numbers)}", **ARGUMENTS)
                 ruling = call.ruling and call.ruling._replace(expires_in=self._maybe(5))
                 ruling = ruling or self.random.choice(RULINGS)
@@ -90,6 +102,46 @@ class Chaos:
         if roll > 0.95:  # a hook sends it back, without what was streamed
             return replied("", usage=usage, reason="REPAIR", hint="Again.", events=(NOTE,))
         return replied("".join(text), *calls, usage=usage, thinking=thoughts)
+
+    def _delegated(self, id, **arguments):
+        to = [{}, {}, {"member": "desk"}, {"member": "desk"}, {"session_id": "no such"}]
+        call = delegated(id, **arguments, **self.random.choice(to))
+        return call._replace(ruling=gated(id).ruling) if self.random.random() < 0.15 else call
+
+    def _children(self):
+        turn = self.story.state.turn
+        return [call.child for call in turn.calls if call.child] if turn else []
+
+    def _of_child(self, child):
+        pending = [each for _, each in child.requests if self.random.random() < 0.7]
+        if child.intent == "cancel":
+            status, reason = self.random.choice([("cancelled", "CANCELLED"), ENDINGS[0]])
+        elif child.intent == "interrupt" and self.random.random() < 0.7:
+            status, reason = "interrupted", "INTERRUPTED"
+        elif self.random.random() < 0.5:
+            status, reason = "suspended", "TOOL_SUSPENDED"
+            pending.append(self._request())
+        else:
+            status, reason = self.random.choice(ENDINGS)
+        usage = Usage(input_tokens=self.random.randrange(2))
+        return Outcome(turn_id="t", status=status, reason=reason, pending=pending, usage=usage)
+
+    def _request(self):
+        id = f"below{next(self._numbers)}"
+        kind = self.random.choice(["question", "confirmation", "unknown_outcome"])
+        return ev.Pending(request_id=f"for {id}", kind=kind, call=unsafe(id).call, reason="Well?")
+
+    def _surprise(self):
+        """A child goes on by itself, or its news crosses an order."""
+        if children := self._children():
+            child = self.random.choice(children)
+            if child.status == "suspended":
+                self._hear(child, child.latest, self._maybe(self._of_child(child)))
+            elif child.orders:
+                self._hear(child, child.seq, self._of_child(child._replace(orders=())))
+
+    def _hear(self, child, through, outcome):
+        self.story.step(Report(child.seq, ChildStands(through, outcome)))
 
     def _screening(self):
         """A PreCall hook replaces the latest user message with up to two."""

@@ -25,6 +25,7 @@ from perdure.actors.session import commands as cmd
 from perdure.actors.session.decision import World
 from perdure.actors.session.rules import decide, effects
 from perdure.eventstore.store import SessionKey
+from perdure.projections.family import Delegate
 from perdure.projections.messages import Message, Text, ToolUse
 from perdure.projections.state import SessionState, evolve
 from perdure.projections.transcript import WorkingContext
@@ -40,6 +41,13 @@ def safe(id, **arguments):
 
 def unsafe(id, **arguments):
     return Requested(ToolUse(id=id, name="charge", input=arguments), idempotent=False)
+
+
+def delegated(id, member=None, **arguments):
+    """A call that a child does."""
+    use = ToolUse(id=id, name="call_expert", input={"message": "help", **arguments})
+    delegate = Delegate(agent="expert", member=member, continuable=not member or None)
+    return Requested(use, idempotent=False, delegate=delegate)
 
 
 def say(kind, text):
@@ -90,6 +98,7 @@ class Story:
         self.state = SessionState()
         self.entries = []
         self.now = NOW
+        self.parent = None  # who sends the commands, if not a person
         self._max_iterations = max_iterations
         self._ids = (f"id{number}" for number in itertools.count(1))
         self._requests = (f"r{number}" for number in itertools.count(1))
@@ -113,7 +122,7 @@ class Story:
     # What people do.
 
     def command(self, command, user=None):
-        return self.step(cmd.Request(next(self._requests), command, user))
+        return self.step(cmd.Request(next(self._requests), command, user, self.parent))
 
     def submit(self, text=None, user=None):
         return self.command(say("submit", text), user)
