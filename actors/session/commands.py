@@ -87,6 +87,7 @@ class Request(NamedTuple):
     command: Command
     user: str | None = None
     parent: Parent | None = None  # if that is who sends it
+    about: str | None = None  # for an order, the id of the request that began its turn
 
 
 Standing = tuple[str, frozenset[str]]

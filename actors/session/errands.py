@@ -76,8 +76,8 @@ class Errands:
             agent=log.key.agent, session_id=log.key.id, log_id=log.id, depth=state.depth + 1
         )
 
-        def request(id: str, command: cmd.Command) -> cmd.Request:
-            return cmd.Request(id, command, state.user, parent)
+        def request(id: str, command: cmd.Command, about: str | None = None) -> cmd.Request:
+            return cmd.Request(id, command, state.user, parent, about)
 
         first = order_id(log.id, child.seq)
         requests = [
@@ -88,7 +88,10 @@ class Errands:
             trace = _trace_under(log.id, state.turn, child.seq)
             schema, content = call.delegate.output_schema, (Text(text=brief.message),)
             requests.append(request(first, cmd.Say("submit", content, (), schema, trace)))
-        orders = [request(order_id(log.id, at), children.command_of(o)) for at, o in child.orders]
+        orders = [
+            request(order_id(log.id, at), children.command_of(order), first)
+            for at, order in child.orders
+        ]
         known = cmd.standing(child.status, [each for _, each in child.requests])
         handle = None if call.delegate.member else children.named_handle(call)
         return cmd.Errand(

@@ -279,7 +279,7 @@ class LiveSession:
                     check_user(request.user, draft.state.user)
                     if not request.parent:
                         _check_same(request, first)
-                else:
+                elif not _is_overtaken(request, earlier, draft.state):
                     new = await self._obey(draft, request, world)
                     if first := next((each for each in new if each.key == key), None):
                         earlier[key] = first
@@ -338,7 +338,9 @@ class LiveSession:
             self._meter.refused(error)
             raise
         self._meter.committed(self._agent, draft.decided, time.monotonic() - started, shared or 1)
-        unheard = state.parent if not self._serving else None
+        # A parent that died still counts as served for a while, and stays asleep if it rests.
+        unprompted = self.state.status != "running" and not self._asked
+        unheard = state.parent if unprompted or not self._serving else None
         if unheard and (state.status, state.pending) != (self.state.status, self.state.pending):
             self._telling = asyncio.create_task(self._tell(unheard))
         self.state = state
@@ -355,6 +357,14 @@ class LiveSession:
         except StoreError:
             # It may have been committed all the same. The store recognises a repeat.
             return await self._store.append(append)
+
+
+def _is_overtaken(order: Request, earlier: dict[str, Record], state: SessionState) -> bool:
+    """An order that arrives after its call has ended must not reach the next call's turn."""
+    if order.about is None:
+        return False
+    said = earlier.get(ev.request_key(order.about))
+    return not (said and state.open_turn and state.open_turn.id == said.turn_id)
 
 
 def _check_same(request: Request, first: Record) -> None:
