@@ -63,6 +63,7 @@ class Pool:
         self._rescan = rescan
         self._hosts: dict[str, _Host] = {}
         self._stays: dict[SessionKey, _Stay] = {}
+        self._children = 0  # among the stays
         self._arrivals: WeakValueDictionary[SessionKey, asyncio.Event] = WeakValueDictionary()
         self._warm = wanted_hosts(0, settings)
         found = [name for name in fleet.names() if name.startswith(HOST_PREFIX)]
@@ -73,7 +74,8 @@ class Pool:
 
     @property
     def room(self) -> int:
-        return max(self._settings.limits.active_sessions - len(self._stays), 0)
+        """Children take none, or one that waits for an answer could keep its root out."""
+        return max(self._settings.limits.active_sessions - len(self._stays) + self._children, 0)
 
     def has(self, key: SessionKey) -> bool:
         return key in self._stays
@@ -185,6 +187,7 @@ class Pool:
 
     def _lodge(self, key: SessionKey, host: _Host) -> None:
         stay = self._stays[key] = _Stay(host)
+        self._children += key.id.startswith(CHILD)
         host.sessions.add(key)
         stay.task = asyncio.create_task(self._attend(key, stay))
         if arrival := self._arrivals.pop(key, None):
@@ -207,6 +210,7 @@ class Pool:
         finally:
             stay.settled.set()
             del self._stays[key]
+            self._children -= key.id.startswith(CHILD)
             host.sessions.discard(key)
         self._resize()
 
