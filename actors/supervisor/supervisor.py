@@ -18,14 +18,14 @@ from perdure.actors.channel import RECONNECT_SECONDS, BrokenChannelError, Caller
 from perdure.actors.errors import MovedError
 from perdure.actors.fleet import ROSTER, WISHES, Fleet
 from perdure.actors.settings import ONE_OFF, STOP_NOTE, Charter, Roster
+from perdure.actors.supervisor.erasing import Eraser
 from perdure.actors.supervisor.pool import Pool
 from perdure.actors.telemetry.metrics import Tally
 from perdure.actors.telemetry.monitor import Monitor, Wishes
 from perdure.actors.telemetry.relay import Shipment
 from perdure.eventstore.errors import FencedError, PerdureError, StoreError
 from perdure.eventstore.events import now_ms
-from perdure.eventstore.store import EventStore, Fence, LogInfo, SessionKey
-from perdure.projections.descendants import children_of
+from perdure.eventstore.store import EventStore, SessionKey
 
 SCAN_SECONDS = 2  # catches what no death announces, such as a disk that has room again
 RETIRE_SECONDS = 60  # then it looks again whether the actor has lost its node
@@ -46,12 +46,16 @@ class Supervisor:
         self._tasks: set[asyncio.Task[None]] = set()
         self._monitor = Monitor(store, lambda: list(self._roster), lambda: self._pool.survey())
         self._pool: Pool = Pool(fleet, charter.settings, self._scan_now.set, self._monitor.count)
+        self._eraser = Eraser(
+            store, charter.generation, self._pool, lambda: list(self._roster), self._monitor.rescue
+        )
         if wishes := fleet.recall(WISHES):
             self._background(self._monitor.configure(wishes))
         for agent, deployments in self._roster.items():
             for actor in itertools.chain(*deployments[:-1]):
                 self._background(self._retire(agent, actor))
         self._background(self._wake_sessions())
+        self._background(self._finish_erasing())
 
     async def register(self, agent: str, actors: list[str]) -> None:
         """Give an agent's new work to these actors. Those before them finish their calls."""
@@ -93,24 +97,15 @@ class Supervisor:
         log = await self._store.describe(key)
         if log is not None and log.id == log_id:
             try:
-                await self._erase(log)
+                await self._eraser.erase(log)
             except FencedError:
                 raise MovedError from None
+        else:  # an earlier attempt may have come only so far
+            await self._eraser.finish()
         await self._pool.discard(key, log_id)
         # On a server this is too heavy for each session, and its own upkeep gets to it.
         if self._store.local and not key.id.startswith(ONE_OFF):
             await self._store.scrub()
-
-    async def _erase(self, log: LogInfo) -> None:
-        """The parent goes first, or it would make its children anew."""
-        children = await children_of(self._store, log)
-        await self._monitor.rescue(log)
-        await self._store.delete(Fence(log.id, log.epoch, self._charter.generation))
-        await self._pool.discard(log.key, log.id)
-        for child in children:
-            while (current := await self._store.describe(child.key)) and current.id == child.id:
-                with contextlib.suppress(FencedError):
-                    await self._erase(current)
 
     async def drain(self) -> None:
         await self._pool.drain()
@@ -183,6 +178,13 @@ class Supervisor:
                 logger.warning("Open turns cannot be woken: %s", error)
             with contextlib.suppress(TimeoutError):
                 await asyncio.wait_for(self._scan_now.wait(), SCAN_SECONDS)
+
+    async def _finish_erasing(self) -> None:
+        while True:
+            if self._eraser.unfinished:
+                with contextlib.suppress(PerdureError):
+                    await self._eraser.finish()
+            await asyncio.sleep(SCAN_SECONDS)
 
     async def _is_over(self) -> bool:
         """Whether it is taken over or stopped, or its last driver died without ending it."""
