@@ -155,16 +155,15 @@ class _Node:
                     record = coming.result()
                 else:
                     record = await anext(records, None)
-                if record is None:
-                    break
                 # What a child did comes before what its parent makes of it.
                 for branch in self._due_before(record):
-                    async for each in self._until(asyncio.ensure_future(branch.catch_up())):
-                        yield each
+                    catching_up = asyncio.ensure_future(branch.catch_up())
+                    async with contextlib.aclosing(self._until(catching_up)) as meanwhile:
+                        async for each in meanwhile:
+                            yield each
+                if record is None:
+                    break
                 yield self._own(record)
-            for branch in self._branches.values():
-                async for each in self._until(asyncio.ensure_future(branch.catch_up())):
-                    yield each
         finally:
             for branch in self._branches.values():
                 branch.task.cancel()
@@ -185,9 +184,9 @@ class _Node:
             self._branches[sent.tool_call_id] = _Branch(self, sent, record.seq)
         return new
 
-    def _due_before(self, record: Record) -> list["_Branch"]:
-        if not self._branches:
-            return []
+    def _due_before(self, record: Record | None) -> list["_Branch"]:
+        if record is None or not self._branches:
+            return list(self._branches.values())
         if record.type in (ev.ToolFinished.type, family.ChildReported.type):
             return list(filter(None, [self._branches.get(_call_id(record))]))
         return list(self._branches.values()) if record.type == ev.RunEnded.type else []
