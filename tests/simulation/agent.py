@@ -3,6 +3,8 @@
 import asyncio
 import contextlib
 import contextvars
+import re
+from functools import partial
 
 from perdure import (
     Agent,
@@ -13,7 +15,10 @@ from perdure import (
     ToolContext,
     tool,
 )
+from perdure.actors.agent.delegation import AgentTool
 from perdure.hooks import PostActing, PreCall, hook
+from perdure.projections.family import Delegate
+from perdure.projections.messages import Usage
 from perdure.testing import FunctionModel, ToolCall
 from perdure.testing.processes import CURRENT
 
@@ -21,7 +26,7 @@ HISTORY = contextvars.ContextVar("history")
 QUICK = ExecutionConfig(timeout=2, max_attempts=2, initial_backoff=0.1)
 
 
-async def model(messages):
+async def model(messages, helpers=()):
     history = HISTORY.get()
     random = history.random
     history.checker.model_called(messages)
@@ -32,11 +37,26 @@ async def model(messages):
         history.crash_point("within a reply")
     if history.faults.strike("model error"):
         raise ModelError("overloaded", transient=random.random() < 0.8)
-    if random.random() < (0.8 if messages[-1].role == "user" else 0.15):
+    if history.has_children:
+        yield Usage(input_tokens=random.randrange(1, 1000))
+    if helpers and random.random() < (0.8 if messages[-1].role == "user" else 0.15):
+        for name in random.choices([*helpers, *helpers, "pay"], k=random.choice([1, 1, 2])):
+            yield ToolCall(name, brief(history, name, messages))
+    elif random.random() < (0.8 if messages[-1].role == "user" else 0.15):
         for each in random.choices(TOOLS, [4, 3, 2, 2, 1, 1], k=random.choice([1, 1, 2])):
             yield ToolCall(each.name)
     else:
         yield "Done"
+
+
+def brief(history, name, messages):
+    if name == "pay":
+        return {}
+    arguments = {"message": history.checker.new_message()}
+    handles = re.findall(r"session_id: (\S+)", " ".join(each.text for each in messages))
+    if name != "ask_desk" and history.random.random() < (0.6 if handles else 0.05):
+        arguments["session_id"] = history.random.choice(handles or ["unheard-of"])
+    return arguments
 
 
 async def work(context):
@@ -101,16 +121,23 @@ async def linger(event: PostActing):
 
 
 TOOLS = [pay, look, refund, block, confirm, outside]
-AGENTS = [
-    Agent(
-        "clerk",
-        model=FunctionModel(model),
-        tools=TOOLS,
+
+
+def agent(name, hooks=(), helpers=()):
+    return Agent(
+        name,
+        model=FunctionModel(partial(model, helpers=[each.name for each in helpers])),
+        tools=[*TOOLS, *helpers],
         hooks=hooks,
         permissions=Permissions(approval_timeout=1.5),
         options=GenerateOptions(execution=QUICK),
         tool_execution=QUICK,
         max_iterations=2,
     )
-    for hooks in ([], [], [screen, linger])
-]
+
+
+AGENTS = [agent("clerk", hooks) for hooks in ([], [], [screen, linger])]
+RUNNER = agent("runner")
+DEPUTY = agent("deputy", helpers=[RUNNER.as_tool()])
+DESK = AgentTool(RUNNER, Delegate(agent="runner", member="desk"), name="ask_desk")
+FAMILY = [agent("clerk", helpers=[DEPUTY.as_tool(), DESK]), DEPUTY, RUNNER]

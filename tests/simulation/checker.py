@@ -14,6 +14,7 @@ from perdure.projections.state import SessionState
 from perdure.projections.transcript import transcript
 from perdure.testing.processes import CURRENT
 from tests.rules.auditor import Auditor, check_context
+from tests.simulation.family import Family, streamed
 
 WAITS_FOR = ("INTERRUPTED", "TOOL_SUSPENDED", "PERMISSION_ASKING", "UNKNOWN_OUTCOME")
 
@@ -52,6 +53,7 @@ class Checker:
         self._disk = disk
         self._checkpoint_every = checkpoint_every
         self._auditors = defaultdict(Auditor)
+        self.family = Family(disk, self.logs, self._auditors)
         self._calls = defaultdict(Attempts)  # by idempotency key
         self._contexts = Counter()  # what each committed dispatch allows a model to be sent
         self._screened = set()
@@ -71,14 +73,18 @@ class Checker:
     def committed(self, log, append):
         self.logs[id := log.info.id] = log
         auditor = self._auditors[id]
-        was_interrupted = auditor.state.status == "interrupted"
+        # A cancel is asked for at once, but has to wait for the children.
+        was_interrupted = auditor.state.status == "interrupted" and not auditor.state.turn.stopping
         copied = any(record.type == ev.SessionForked.type for record in append.records)
         for record in append.records:
             self._audit(auditor, entry := ev.decode(record))
             self._note(id, auditor, entry, copied)
+            if not copied:
+                self._relate(id, entry)
             if append.checkpoint and append.checkpoint.seq == record.seq:
                 restored = from_checkpoint(append.checkpoint)
                 assert restored == auditor.state, "a checkpoint differs from full replay"
+        self.family.committed(id)
         current = (log.info.epoch, self._disk.generation)
         assert append.fence[1:] == current, "promise 3: a replaced writer appended"
         if was_interrupted and auditor.state.status != "interrupted":
@@ -93,6 +99,10 @@ class Checker:
     @noted
     def _audit(self, auditor, entry):
         auditor.read(entry)
+
+    @noted
+    def _relate(self, log_id, entry):
+        self.family.read(log_id, entry)
 
     @noted
     def _note(self, log_id, auditor, entry, copied):
@@ -124,6 +134,8 @@ class Checker:
 
     def _check_result(self, call, result, reconciled):
         call.over = True
+        if result.name.startswith(("call_", "ask_")):
+            return  # a child's, which `Family` checks
         if result.state == "success" and result.name != "outside" and not reconciled:
             assert result.text in call.receipts, "promise 4: a result came of no run"
         if result.state == "cancelled" and result.name != "outside":
@@ -214,7 +226,12 @@ class Checker:
         record = log.records[event.seq - 1]
         stored = (record.type, json.loads(record.data))
         assert (event.type, event.payload) == stored, "promise 2: what was shown is not stored"
-        assert event.seq == after + 1, "promise 2: a follower met a gap or a repeat"
+        skipped = log.records[after : event.seq - 1]
+        missed = streamed(skipped) if event.source else skipped
+        assert event.seq > after, "promise 2: a follower met a repeat"
+        assert not missed, "promise 2: a follower met a gap"
+        depth = self._auditors[log.info.id].state.depth
+        assert depth == (event.source.depth if event.source else 0), "an event has a wrong source"
 
     @noted
     def told(self, outcome):
@@ -229,11 +246,11 @@ class Checker:
 
     def restless(self):
         """The sessions that still have something to do unasked."""
-        states = {key.id: self.state_of(key) for key in self._disk.by_key}
+        states = {key: self.state_of(key) for key in self._disk.by_key}
         asking = [id for id, state in states.items() if _rests(state) and state.dispatches]
         if len(asking) >= self.most_active:
             return []  # the others wait for room, which only an answer makes
-        return [id for id, state in states.items() if not _rests(state)]
+        return [key.id for key, state in states.items() if not _rests(state)]
 
     @noted
     def finish(self):
@@ -243,6 +260,7 @@ class Checker:
             self._auditors[log.info.id].check_state()
             waits = state.open_turn and state.status != "running"
             assert not waits or state.turn.reason in WAITS_FOR, "a turn waits unexplained"
+        self.family.finish()
 
     @noted
     def check_refusals(self):
@@ -265,6 +283,6 @@ def _ids(messages):
 def _rests(state):
     calls = state.turn.calls if state.turn else ()
     expires = any(each.expires_at for each in state.pending)
-    awaited = any(call.dispatch and not call.asking for call in calls)
+    awaited = any(call.running or (call.dispatch and not call.asking) for call in calls)
     waiting = not state.open_turn and (state.queue or state.inputs)
     return not (state.status == "running" or expires or awaited or waiting)

@@ -8,14 +8,14 @@ import random
 from functools import partial
 from unittest import mock
 
-from perdure import Limits, PerdureError
+from perdure import Limits, PerdureError, UnavailableError
 from perdure.actors.driver import Driver
 from perdure.actors.errors import closed_error
 from perdure.actors.settings import Charter, Needs, Settings
 from perdure.models import resolve
 from perdure.projections.replay import replay
 from perdure.testing.processes import CURRENT
-from tests.simulation.agent import AGENTS, HISTORY
+from tests.simulation.agent import AGENTS, FAMILY, HISTORY
 from tests.simulation.checker import Checker
 from tests.simulation.faults import Faults
 from tests.simulation.fleet import FaultyFleet
@@ -25,6 +25,7 @@ from tests.simulation.store import Disk, SimulatedStore
 
 CHECKPOINT_EVERY = 16  # so that short histories have some
 SETTLING_SECONDS = 200
+FAMILY_EVERY = 10  # seeds, of which the last has children and grandchildren
 EPOCH_NS = 1_800_000_000 * 10**9
 VICTIMS = ["self", "self", "session", "agent", "agent", "supervisor", "everything"]
 
@@ -41,7 +42,9 @@ class History:
         self.crash_points = 0
         self.driver = None
         self._crash_at, self._victim = crash_at, victim
-        self._agents = {"clerk": partial(resolve, self.random.choice(AGENTS))}
+        self.has_children = seed % FAMILY_EVERY == FAMILY_EVERY - 1
+        agents = FAMILY if self.has_children else [self.random.choice(AGENTS)]
+        self._agents = {each.name: partial(resolve, each) for each in agents}
         placement = self.random.choice(["pooled", "pooled", "pooled", "dedicated"])
         idle_seconds = self.random.choice([0.6, 30, 30])
         limits = self.random.choice([Limits()] * 4 + [Limits(active_sessions=1, queue_length=2)])
@@ -90,14 +93,22 @@ class History:
         self._outside = contextvars.copy_context()
         await self._launch()
         people = [Person(self, self.random.choice("aab")) for _ in range(self.random.randint(1, 2))]
-        if self.random.random() < 0.4:
+        if self.random.random() < (0.7 if self.has_children else 0.4):
             asyncio.create_task(people[0].follow())  # noqa: RUF006 (the loop keeps every task)
         await asyncio.gather(*(each.act(self.random.randint(1, 4)) for each in people))
-        await self._settle(0.3)
+        await self._settle(3 if self.has_children else 0.3)
 
         self.faults.stop()
         # A follower wakes no session, so this is still recovery with nobody's help.
-        await self._settle(SETTLING_SECONDS, people[0].lags)
+        family = self.checker.family
+        await self._settle(SETTLING_SECONDS, lambda: people[0].lags() or family.lags())
+        # Not promised: a resting parent may miss a child's news, until something activates it.
+        if self.faults.struck and (untold := family.untold()):
+            self.faults.struck["parent left untold"] += 1
+            for key in untold:
+                with contextlib.suppress(UnavailableError):
+                    await self.driver.router.activate(key)
+            await self._settle(SETTLING_SECONDS, lambda: people[0].lags() or family.lags())
         if people[0].lags():
             self.checker.violations.append("promise 2: a follower never caught up")
         for id, log in list(self.disk.by_id.items()):
@@ -134,7 +145,7 @@ class History:
         driver = self.driver
         while driver is self.driver:
             with contextlib.suppress(PerdureError):
-                await driver.register({"clerk": "clerk"}, {"clerk": self._needs})
+                await driver.register({name: name for name in self._agents}, {"clerk": self._needs})
                 return
             await asyncio.sleep(0.1)
 

@@ -15,6 +15,8 @@ from perdure import (
 )
 from perdure.eventstore.store import SessionKey
 from perdure.projections import events as ev
+from perdure.projections.family import ChildOrdered
+from tests.simulation.family import streamed
 
 PATIENCE_SECONDS = 3
 UNSURE = (UnavailableError, StoreError, TimeoutError)
@@ -26,15 +28,16 @@ class Person:
         self._random = history.random
         self._checker = history.checker
         self._key = SessionKey("clerk", session_id)
-        self._followed = ("", 0)
+        self._followed = {}  # by log, the last seq; the root's is first
 
     async def act(self, count):
         weights = {self._submit: 4, self._steer: 2, self._inject: 1, self._interrupt: 3}
         weights |= {self._cancel: 1.5, self._fork: 0.5, self._delete: 0.3}
         weights |= {self._call: 1, self._look: 1}
+        pauses = [0.06, 0.3, 1, 1] if self._history.has_children else [0.01, 0.06, 0.3]
         await self._submit()
         for _ in range(count):
-            await asyncio.sleep(self._random.random() * self._random.choice([0.01, 0.06, 0.3]))
+            await asyncio.sleep(self._random.random() * self._random.choice(pauses))
             state = self._checker.state_of(self._key)
             stuck = state.pending or state.status in ("interrupted", "failed")
             if stuck and self._random.random() < 0.75:
@@ -47,22 +50,30 @@ class Person:
 
     async def follow(self):
         """As the page does: from where it left off, whatever breaks."""
-        cursor, seq, key = 0, 0, self._key
+        cursor, key = 0, self._key
         while True:
             try:
                 chat = AsyncSession(self._history.driver, key, None)
-                async for event in chat.events(cursor, follow=True):
-                    self._checker.shown(event, after=seq)
-                    cursor, seq = self._followed = event.event_id, event.seq
-                return
+                async with contextlib.aclosing(chat.events(cursor, follow=True)) as events:
+                    async for event in events:
+                        log_id, cursor = event.event_id.partition(":")[0], event.cursor
+                        self._checker.shown(event, after=self._followed.get(log_id, 0))
+                        self._followed[log_id] = event.seq
+                        if self._history.has_children and self._random.random() < 0.1:
+                            break
+                    else:
+                        return
             except InputError:
                 return  # the session was deleted
             except PerdureError:
                 await asyncio.sleep(0.2)
 
     def lags(self):
-        log = self._history.disk.by_id.get(self._followed[0].partition(":")[0])
-        return log is not None and self._followed[1] < log.info.head
+        root = self._history.disk.by_id.get(next(iter(self._followed), None))
+        return root is not None and any(
+            streamed(log.records[self._followed.get(log.info.id, 0) :])
+            for log in self._checker.family.tree(root)
+        )
 
     @property
     def _chat(self):
@@ -142,13 +153,18 @@ class Person:
         id, call = request.request_id, {"tool_call_id": request.call_id}
         if request.kind == "unknown_outcome":
             way, value = self._random.choice([("rerun", True), ("result", "seen"), ("error", "no")])
-            reconcile = chat.reconcile(id, **{way: value})
-            await self._order(reconcile, ev.RecoveryApplied, decision=way, **call)
+            command, kind = chat.reconcile(id, **{way: value}), ev.RecoveryApplied
+            fields = {"decision": way, **call}
         elif request.kind == "confirmation":
             yes = self._random.random() < 0.8
-            await self._order(chat.respond(id, yes), ev.ToolDecided, approved=yes, by=None, **call)
+            command, kind = chat.respond(id, yes), ev.ToolDecided
+            fields, way = {"approved": yes, "by": None, **call}, "approved" if yes else "denied"
         else:
-            await self._order(chat.respond(id, "an answer"), ev.InteractionResolved, request_id=id)
+            command, kind = chat.respond(id, "an answer"), ev.InteractionResolved
+            fields, way = {"request_id": id}, None
+        if request.asked_by:
+            kind, fields = ChildOrdered, {"request_id": id, "decision": way}
+        await self._order(command, kind, **fields)
 
     async def _fork(self):
         self._key = (await self._chat.fork(f"{self._key.id}+"))._key

@@ -3,10 +3,11 @@
 import pytest
 
 from perdure.actors.agent import worker
-from perdure.actors.session import live, react, rules
+from perdure.actors.session import children, live, react, rules
 from perdure.actors.session.commands import Receipt
 from perdure.actors.session.live import LiveSession
 from perdure.projections import events as ev
+from perdure.projections.family import ChildReported
 from perdure.projections.transcript import WorkingContext
 from tests.simulation.history import History
 from tests.simulation.store import SimulatedStore
@@ -115,6 +116,16 @@ def leave_a_result_out_of_the_context(patch):
     patch(WorkingContext, "apply", apply)
 
 
+def forget_to_stop_the_children(patch):
+    def order(d, call, intent, order=children._order, **answer):
+        if intent == "interrupt":
+            d.emit(ChildReported(tool_call_id=call.use.id, status="interrupted"))
+        else:
+            order(d, call, intent, **answer)
+
+    patch(children, "_order", order)
+
+
 MUTANTS = {
     remove_the_stores_fence: "promise 3: a replaced writer appended",
     obey_late_orders: "promise 6: the model was called with no such dispatch",
@@ -128,6 +139,7 @@ MUTANTS = {
     forget_to_wake: "never came to rest",
     leave_the_queue_out_of_checkpoints: "a checkpoint differs from full replay",
     leave_a_result_out_of_the_context: "promise 7",
+    forget_to_stop_the_children: "an interrupt left a child running",
 }
 
 

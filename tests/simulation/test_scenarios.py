@@ -7,8 +7,9 @@ from functools import partial
 
 import pytest
 
-from perdure import Agent, AsyncSession, StateError, tool
+from perdure import Agent, AsyncSession, Limits, StateError, tool
 from perdure.actors.agent import threads
+from perdure.actors.agent.delegation import with_descendants
 from perdure.actors.driver import Driver
 from perdure.actors.settings import Charter, Settings
 from perdure.eventstore.store import Fence, SessionKey
@@ -23,18 +24,19 @@ from tests.support import PATIENCE_SECONDS
 class Scenario(History):
     """A history with no faults, and a script in place of its people."""
 
-    def __init__(self, agent, script):
+    def __init__(self, agent, script, **limits):
         super().__init__(seed=0)
-        self._agents, self._script = {agent.name: partial(resolve, agent)}, script
+        self._agents = {each.name: partial(resolve, each) for each in with_descendants([agent])}
+        self._script, self._limits = script, Limits(**limits)
 
     async def _main(self):
         store = SimulatedStore(self.disk)
         await store.hold(generation := await store.claim("driver"))
-        charter = Charter("", "", "", generation, False, Settings("pooled", 2, 30, 5))
-        fleet = LocalFleet(charter, store, self._agents)
+        charter = Charter("", "", "", generation, False, Settings("pooled", 2, 30, 5, self._limits))
+        fleet = self.fleet = LocalFleet(charter, store, self._agents)
         self._runtimes.append((fleet, driver := Driver(store, charter, fleet)))
         await driver.register({name: name for name in self._agents})
-        [agent] = self._agents
+        agent, *_ = self._agents
         await self._script(lambda id: AsyncSession(driver, SessionKey(agent, id), None), store)
 
 
