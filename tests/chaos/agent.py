@@ -9,9 +9,12 @@ import time
 from pathlib import Path
 
 from perdure import Agent, ToolContext, tool
+from perdure.actors.agent.delegation import AgentTool
+from perdure.projections.family import Delegate
 from perdure.testing import FunctionModel, ToolCall
 from tests.chaos import journal
 from tests.chaos.checker.evidence import query
+from tests.chaos.habits import OWN_TOOLS
 from tests.chaos.system import AGENT, FOLDER_VARIABLE
 
 WORD_SECONDS = 0.02
@@ -37,7 +40,12 @@ async def follow_script(messages):
         await asyncio.sleep(WORD_SECONDS)
     replies = script["replies"][sum(each.role == "assistant" for each in messages[start:]) :]
     for name in replies[0] if replies else ():
-        yield ToolCall(name, {"amount": random.randrange(1000)})
+        if name in OWN_TOOLS:
+            yield ToolCall(name, {"amount": random.randrange(1000)})
+        else:
+            # A child's id is not known yet, so the checker finds its session by this message.
+            brief = {"session": secrets.token_hex(6), "replies": [[random.choice(OWN_TOOLS)]]}
+            yield ToolCall(name, {"message": json.dumps(brief)})
 
 
 def take_effect(name, amount, context):
@@ -84,4 +92,6 @@ async def refund(amount: int, context: ToolContext):
     return receipt
 
 
-teller = Agent(AGENT, model=FunctionModel(follow_script), tools=[charge, lookup, refund])
+# Its children are sessions of the same agent, so that every fault of its actor can hit them.
+delegate = AgentTool(None, Delegate(agent=AGENT), name="delegate")
+teller = Agent(AGENT, model=FunctionModel(follow_script), tools=[charge, lookup, refund, delegate])

@@ -52,7 +52,8 @@ class Visit:
         self._random = Random(f"{seed} {session}")
         self._earlier = journal.read(path)
         shown = [each for each in self._earlier if each["kind"] in ("event", "frame")]
-        self._last_shown = shown[-1] if shown else {"seq": 0, "eventId": None}
+        self._shown_through = shown[-1]["seq"] if shown else 0
+        self._cursor = next((e["cursor"] for e in reversed(self._earlier) if "cursor" in e), None)
 
     async def run(self):
         async with asyncio.TaskGroup() as group:
@@ -61,7 +62,7 @@ class Visit:
             await self._converse()
             # A stream that has stalled holds the client here, which the run notices.
             head = (await self._look())["seq"]
-            while self._last_shown["seq"] < head:
+            while self._shown_through < head:
                 await asyncio.sleep(RETRY_SECONDS)
             following.cancel()
 
@@ -104,9 +105,13 @@ class Visit:
         return snapshot
 
     async def _follow(self):
-        async for shown in self._connection.follow(self._session, self._last_shown["eventId"]):
+        async for shown in self._connection.follow(self._session, self._cursor):
+            if shown.get("source"):
+                shown["kind"] = "nested"
+            else:
+                self._shown_through = shown["seq"]
             self._note(**shown)
-            self._last_shown = shown
+            self._cursor = shown["cursor"]
         raise NoAnswerError("The stream ended.")
 
     async def _persist(self, attempt):

@@ -2,7 +2,8 @@
 
 import json
 
-TOOLS = ["charge", "charge", "lookup", "lookup", "refund"]
+OWN_TOOLS = ["charge", "charge", "lookup", "lookup", "refund"]
+TOOLS = [*OWN_TOOLS, "delegate"]
 LONGEST_QUEUE = 2
 
 # Weights by the session's status. None leaves the turn alone for a moment.

@@ -36,7 +36,8 @@ class HttpConnection:
                 if fields.get("event") == "error":
                     raise RuntimeError(f"The stream of {session} failed: {fields['data']}")
                 if fields.get("event") == "committed":
-                    yield {"kind": "frame", **json.loads(fields["data"]), "eventId": fields["id"]}
+                    place = {"cursor": fields["id"], "eventId": fields["id"].partition("~")[0]}
+                    yield {"kind": "frame", **json.loads(fields["data"]), **place}
                 fields = {}
 
     @contextlib.asynccontextmanager

@@ -28,7 +28,7 @@ def run(folder, count, seed, clients, cluster):
                     system.start_runtime()
         system.dismiss_clients()
         system.start_server()
-        running = "SELECT session_id FROM perdure_logs WHERE status = 'running'"
+        running = "SELECT session_id FROM perdure_logs WHERE wake_at IS NOT NULL"
         wait_while(lambda: [f"{id} does not come to rest" for (id,) in query(folder, running)])
         system.stop_server()
 

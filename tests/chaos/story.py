@@ -34,7 +34,8 @@ class Story(Session):
     def command(self, verb, answer=None, **fields):
         command = {"id": verb, "verb": verb, "seen": self.head, **fields}
         self.journal.append({"kind": "sent", "command": command})
-        self.journal.append({"kind": "told", "id": verb, "answer": answer or {"turnId": "t1"}})
+        answer = answer or {"turnId": "t1"}
+        self.journal.append({"kind": "told", "id": command["id"], "answer": answer})
 
     def runs_of(self, call):
         return [line for line in self.ledger if line["call"] == call]
@@ -104,6 +105,49 @@ class Story(Session):
         self._reason("m3", context, "Paid")
         self.emit("message/assistant", message={"id": "m3", "role": "assistant", **text("Paid")})
         self.emit("turn/completed", reason="MODEL_STOP", replySeq=self.head)
+
+    def delegate(self):
+        """A second turn, whose call a child does after an approval. Returns the child."""
+        self.command("submit", {"turnId": "t2"}, id="again", message="Ask")
+        message = {"id": "u2", "role": "user", **text("Ask")}
+        self.emit("input/received", "t2", kind="submit", message=message)
+        self.emit("turn/start", "t2")
+        self.emit("message/user", "t2", message=message)
+        call = {"toolCallId": "ask", "sessionId": "child"}
+        child = self.children["child"] = Session("0000000000000100")
+
+        def below(type, sent=None, **payload):
+            child.head += 1
+            key = sent and f"request:{self.log_id}:{sent}"
+            child.log.append(Event(child.head, type, 1, 0, "c1", None, key, payload))
+            if child.head > 1:
+                shown = {"eventId": f"{child.log_id}:{child.head}", "payload": dict(payload)}
+                source = {"sessionId": "child"}
+                self.journal.append({"kind": "nested", "seq": child.head, "source": source} | shown)
+
+        self.emit("child/dispatch", "t2", **call)
+        below("session/created", parent={})
+        below("input/received", self.head, kind="submit")
+        below("turn/start")
+        request = {"requestId": "q3", "kind": "confirmation", "call": {"id": "inner"}}
+        below("interaction/requested", **request)
+        below("turn/suspended")
+        self.emit("interaction/requested", "t2", **request, via="ask")
+        self.emit("turn/suspended", "t2", reason="PERMISSION_ASKING")
+        self.command(
+            "approve", {"turnId": "t2"}, id="yes", request="q3", call="inner", approved=True
+        )
+        self.emit("child/order", "t2", **call, intent="respond", requestId="q3", reason="yes")
+        below("parent/order", self.head, intent="respond")
+        below("interaction/resolved", requestId="q3")
+        below("message/assistant", message={"id": "m4", **text("Done")})
+        below("turn/completed")
+        self.emit("interaction/resolved", "t2", requestId="q3")
+        result = {"state": "success", "output": text("Done")["content"]}
+        message = {"id": "ask-result", "role": "tool", "content": [result]}
+        self.emit("tool/result", "t2", toolCallId="ask", message=message)
+        self.emit("turn/completed", "t2", reason="MODEL_STOP")
+        return child
 
     def _start(self, type, run):
         self.emit(type)

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from tests.chaos import journal
-from tests.chaos.checker import CHECKS, commands, effects, logs, shown, violations
+from tests.chaos.checker import CHECKS, commands, effects, family, logs, shown, violations
 from tests.chaos.story import Story, text
 
 DOCTORINGS = {}
@@ -267,8 +267,39 @@ def a_context_lacks_the_start(story):
     del story.contexts[-1][0]
 
 
+@caught_by(family.a_child_obeys_each_word_once)
+def a_call_becomes_two_turns(story):
+    child = story.delegate()
+    child.log.append(first(child, "input/received"))
+
+
+@caught_by(family.a_child_obeys_each_word_once)
+def an_order_is_obeyed_twice(story):
+    child = story.delegate()
+    child.log.append(first(child, "parent/order"))
+
+
+@caught_by(family.a_result_is_the_childs_answer)
+def a_call_ends_before_its_child(story):
+    story.delegate().log.pop()
+
+
+@caught_by(family.a_waiting_child_is_shown)
+def a_childs_request_is_not_shown(story):
+    child = story.delegate()
+    cut_after(child, first(child, "turn/suspended"))
+    cut_after(story, first(story, "child/dispatch"))
+
+
+@caught_by(family.nested_events_equal_the_childs_log)
+def a_childs_event_is_skipped(story):
+    story.delegate()
+    story.journal.remove(story.entries("nested")[1])
+
+
 def test_honest_evidence_passes():
-    assert violations({"story": Story()}) == []
+    (story := Story()).delegate()
+    assert violations({"story": story}) == []
 
 
 @pytest.mark.parametrize("last", ["turn/suspended", "turn/interrupted"])

@@ -29,7 +29,7 @@ def test_nothing_is_lost_repeated_or_stuck(tmp_path):
     assert sorted(fault["name"] for fault in journal.read(folder / FAULTS)) == kinds
     seen = checker.coverage(checker.load(folder))
     shown = ["shown: events", "shown: frames", "shown: snapshots", "shown: outcomes"]
-    for name in ["acknowledged: submit", "model calls", "tool runs: charge", *shown]:
+    for name in ["acknowledged: submit", "model calls", "children", "tool runs: charge", *shown]:
         assert seen[name] > 0, name
 
     # The verdict does come from the file.

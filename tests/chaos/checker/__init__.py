@@ -3,11 +3,11 @@
 from collections import Counter
 from typing import NamedTuple
 
-from tests.chaos.checker import commands, effects, logs, shown
+from tests.chaos.checker import commands, effects, family, logs, shown
 from tests.chaos.checker.evidence import load, query
 from tests.chaos.checker.replay import Replay
 
-CHECKS = [*logs.CHECKS, *commands.CHECKS, *shown.CHECKS, *effects.CHECKS]
+CHECKS = [*logs.CHECKS, *commands.CHECKS, *shown.CHECKS, *effects.CHECKS, *family.CHECKS]
 VIOLATIONS_PRINTED = 40
 
 
@@ -33,6 +33,9 @@ def coverage(sessions):
         sent = session.commands()
         counts[f"sessions left {Replay(session.log).status}"] += 1
         counts["events logged"] += len(session.log)
+        counts["children"] += len(session.children)
+        counts["orders to children"] += len(session.events("child/order"))
+        counts["shown: events of children"] += len(session.entries("nested"))
         counts["model calls"] += len(session.contexts)
         counts["model calls voided by a death"] += len(session.events("model/retry"))
         counts["tool calls lost to a death"] += len(session.events("tool/cutoff", cause="lost"))

@@ -36,9 +36,10 @@ def logged_was_sent_once(session):
         accounted.update(event.seq for event in found)
         if len(found) > 1:
             yield f"{command} is in the log {len(found)} times"
-    for event in session.log:
-        by_a_person = ("input/received", "run/stop_requested", "tool/decision", "recovery/applied")
-        if event.type in by_a_person and event.seq not in accounted:
+    by_a_person = ("input/received", "run/stop_requested", "tool/decision", "recovery/applied")
+    for event in () if session.is_child else session.log:
+        passed_on = event.type == "child/order" and "requestId" in event.payload
+        if (passed_on or event.type in by_a_person) and event.seq not in accounted:
             yield f"nobody sent the {event.type} at {event.seq}"
 
 
@@ -83,6 +84,8 @@ def _records_of(session, command):
     def since_the_snapshot(type, **fields):
         return [each for each in session.events(type, **fields) if each.seq > command["seen"]]
 
+    if passed_on := session.events("child/order", reason=command["id"]):
+        return [each for each in passed_on if each.payload["requestId"] == command["request"]]
     match command["verb"]:
         case "submit" | "steer" | "inject" as kind:
             received = session.events("input/received", kind=kind)

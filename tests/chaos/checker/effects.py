@@ -55,6 +55,8 @@ def results_agree_with_the_ledger(session):
     for event in session.events("tool/result"):
         call, message = event.payload["toolCallId"], event.payload["message"]
         state, text = message["content"][0]["state"], text_of(message)
+        if session.events("child/dispatch", toolCallId=call):
+            continue
         receipts = [line["receipt"] for line in session.ledger if line["call"] == call]
         if state == "success" and text not in receipts:
             yield f"{call} succeeded with {text!r}, but its runs gave {receipts}"

@@ -31,6 +31,11 @@ class Session:
     journal: list[dict] = field(default_factory=list)
     ledger: list[dict] = field(default_factory=list)
     contexts: list[list] = field(default_factory=list)
+    children: dict[str, "Session"] = field(default_factory=dict)
+
+    @property
+    def is_child(self):
+        return bool(self.log) and "parent" in self.log[0].payload
 
     def events(self, type, **fields):
         return [
@@ -91,6 +96,11 @@ def load(folder):
     zombies = {pid for line in journal.read(folder / journal.ZOMBIES) for pid in line["pids"]}
     for line in journal.read(folder / journal.LEDGER):
         sessions[line["session"]].ledger.append(line | {"zombie": line["pid"] in zombies})
+    aliases = {}
+    for name, child in [each for each in sessions.items() if each[1].is_child]:
+        sessions[child.log[0].payload["parent"]["sessionId"]].children[name] = child
+        for event in child.events("input/received"):
+            aliases[json.loads(text_of(event.payload["message"]))["session"]] = name
     for line in journal.read(folder / journal.CONTEXTS):
-        sessions[line["session"]].contexts.append(line["messages"])
+        sessions[aliases.get(line["session"], line["session"])].contexts.append(line["messages"])
     return dict(sessions)

@@ -88,6 +88,8 @@ def every_turn_ends_or_waits_for_a_reason(session):
 def _follows_a_settlement(session, resumed):
     """Settling an interrupted turn's last request resumes it, in the same commit."""
     settlements = [*session.events("tool/decision"), *session.events("recovery/applied")]
+    settlements += session.events("parent/order", intent="resume")
+    settlements += [each for each in session.events("child/order") if "requestId" in each.payload]
     return any(each.at == resumed.at and each.seq < resumed.seq for each in settlements)
 
 
