@@ -90,8 +90,8 @@ class Pool:
         if key not in self._stays:
             if not (self.room or exempt):
                 raise UnavailableError(
-                    f"{len(self._stays):,} sessions are busy, which is the limit active_sessions. "
-                    "Try again later, or raise it."
+                    f"{len(self._stays) - self._children:,} sessions are busy, which is the limit "
+                    "active_sessions. Try again later, or raise it."
                 )
             if (name := self._choose()) is None:
                 raise UnavailableError(
