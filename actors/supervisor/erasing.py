@@ -50,8 +50,7 @@ class Eraser:
         """Erase the children of each log whose own deletion was committed."""
         self.unfinished = False
         try:
-            names = await self._store.note_names(NOTE)
-            for name, keys in (await self._store.notes(names) if names else {}).items():
+            async for name, keys in self._notes():
                 self.unfinished = True
                 key, *children = [SessionKey(*each) for each in json.loads(keys)]
                 log = await self._store.describe(key)
@@ -60,6 +59,14 @@ class Eraser:
         except BaseException:
             self.unfinished = True
             raise
+
+    async def _notes(self) -> AsyncIterator[tuple[str, str]]:
+        """Every page, since that of a deletion that failed stays: it may yet be committed."""
+        after = ""
+        while names := await self._store.note_names(NOTE, after=after):
+            for note in (await self._store.notes(names)).items():
+                yield note
+            after = names[-1]
 
     async def _erase_children(self, key: SessionKey, log_id: str, known: list[SessionKey]) -> None:
         await self._pool.discard(key, log_id)
