@@ -26,6 +26,7 @@ from tests.simulation.store import Disk, SimulatedStore
 CHECKPOINT_EVERY = 16  # so that short histories have some
 SETTLING_SECONDS = 200
 FAMILY_EVERY = 10  # seeds, of which the last has children and grandchildren
+FAMILY_SEEDS = range(FAMILY_EVERY - 1, 300 * FAMILY_EVERY, FAMILY_EVERY)
 EPOCH_NS = 1_800_000_000 * 10**9
 VICTIMS = ["self", "self", "session", "agent", "agent", "supervisor", "everything"]
 
@@ -112,8 +113,9 @@ class History:
         if people[0].lags():
             self.checker.violations.append("promise 2: a follower never caught up")
         for id, log in list(self.disk.by_id.items()):
-            state, _ = await replay(SimulatedStore(self.disk), id, log.info.head)
-            self.checker.replayed(id, state)
+            if not self.checker.violations:  # or a replay that raises would hide its cause
+                state, _ = await replay(SimulatedStore(self.disk), id, log.info.head)
+                self.checker.replayed(id, state)
         self.checker.finish()
         self.checker.check_refusals()
 

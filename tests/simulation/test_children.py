@@ -2,19 +2,24 @@
 
 import asyncio
 import contextlib
+import json
 
 import pytest
 
-from perdure import Agent, ToolContext, tool
+from perdure import Agent, ToolContext, UnavailableError, tool
 from perdure.actors.agent.delegation import AgentTool
 from perdure.actors.fleet import SUPERVISOR
 from perdure.actors.router import Router
 from perdure.actors.session import commands as cmd
 from perdure.actors.session.live import LiveSession
-from perdure.projections.family import Delegate
+from perdure.actors.supervisor.erasing import NOTE
+from perdure.eventstore.store import Fence, SessionKey
+from perdure.projections.family import ChildDispatched, ChildOrdered, Delegate
 from perdure.testing import FunctionModel, ToolCall
-from tests.simulation.history import History
+from tests.simulation.history import FAMILY_SEEDS, History
 from tests.simulation.test_scenarios import Scenario
+
+MOST_CRASH_POINTS = 70  # each costs a history
 
 
 @tool
@@ -76,6 +81,16 @@ def test_a_child_that_waits_for_an_answer_does_not_keep_its_root_out():
     assert Scenario(above(calling("expert", confirm)), script, active_sessions=1).run() == []
 
 
+def test_a_refusal_at_the_limit_counts_no_child():
+    async def script(session, store):
+        await session("a").submit("Go")
+        await asyncio.sleep(5)
+        with pytest.raises(UnavailableError, match=r"^1 sessions are busy"):
+            await session("b").submit("Go")
+
+    assert Scenario(above(calling("expert", nap)), script, active_sessions=1).run() == []
+
+
 def test_a_child_wakes_its_parent_even_if_a_dead_one_still_seems_to_listen(monkeypatch):
     serve = LiveSession.serve
 
@@ -86,15 +101,15 @@ def test_a_child_wakes_its_parent_even_if_a_dead_one_still_seems_to_listen(monke
     async def script(session, store):
         await session("a").call("Go")
         await asyncio.sleep(120)
-        for name in [name for name in scenario.fleet.actors if "expert" in name]:
+        for name in [name for name, each in scenario.fleet.actors.items() if each.role == "agent"]:
             scenario.fleet.crash(name)
         await asyncio.sleep(10)
-        assert [each.kind for each in (await session("a").snapshot()).pending] == [
-            "unknown_outcome"
-        ]
+        [request] = (await session("a").snapshot()).pending
+        assert request.kind == "unknown_outcome"
 
     monkeypatch.setattr(LiveSession, "serve", unnoticed)
-    assert (scenario := Scenario(above(calling("expert", confirm)), script)).run() == []
+    scenario = Scenario(above(calling("expert", confirm)), script)
+    assert scenario.run() == []
 
 
 @pytest.mark.parametrize("deleted", [1, 2])
@@ -117,6 +132,22 @@ def test_a_delete_that_is_cut_short_still_reaches_every_descendant(deleted):
         assert (store.disk.by_key, store.disk.notes) == ({}, {})
 
     scenario = Scenario(above(above(calling("expert", nap), "deputy")), script)
+    assert scenario.run() == []
+
+
+def test_deletes_that_never_landed_do_not_hide_one_that_did():
+    async def script(session, store):
+        generation = store.disk.generation
+        logs = [await store.activate(SessionKey("lead", str(n)), generation) for n in range(101)]
+        await store.write_notes({NOTE + log.id: json.dumps([log.key]) for log in logs})
+        last = max(logs, key=lambda log: log.id)  # its note is beyond the first page
+        await store.delete(Fence(last.id, last.epoch, generation))
+        scenario.fleet.crash(SUPERVISOR)
+        await asyncio.sleep(10)
+        assert NOTE + last.id not in store.disk.notes
+        assert len(store.disk.by_key) == 100
+
+    scenario = Scenario(above(calling("expert", nap)), script)
     assert scenario.run() == []
 
 
@@ -150,10 +181,23 @@ def test_a_follower_that_leaves_early_leaves_nothing_running():
     assert Scenario(above(above(calling("expert", nap), "deputy")), script).run() == []
 
 
-@pytest.mark.parametrize("victim", ["session", "everything"])
-def test_a_crash_at_every_point_of_a_history_with_a_grandchild(victim):
-    (calm := History(FAMILY_SEED, crash_at=0)).run()
-    assert "runner" in {key.agent for key in calm.disk.by_key if "desk" not in key.id}
+def short_history():
+    """Its seed and crash points. Searched for, since any change to the actors alters a history."""
+    for seed in FAMILY_SEEDS:
+        calm = History(seed, crash_at=0)
+        assert calm.run() == []
+        logs = calm.checker.logs.values()
+        seen = {(log.info.key.agent, record.type) for log in logs for record in log.records}
+        wanted = {("clerk", ChildOrdered.type), ("deputy", ChildDispatched.type)}
+        if wanted <= seen and calm.crash_points <= MOST_CRASH_POINTS:
+            return seed, calm.crash_points
+    raise AssertionError("no short history has an order and a grandchild")
 
-    for point in range(1, calm.crash_points + 1):
-        assert History(FAMILY_SEED, crash_at=point, victim=victim).run() == [], point
+
+def test_a_session_actor_dies_at_every_point_of_a_history_with_a_grandchild():
+    """The other side of a call lives on. In `tests/teams`, everything dies at each commit."""
+    seed, points = short_history()
+    for point in range(1, points + 1):
+        history = History(seed, crash_at=point, victim="session")
+        assert history.run() == [], f"History({seed}, crash_at={point}, victim='session')"
+        assert history.faults.struck, "the history went another way before its crash"

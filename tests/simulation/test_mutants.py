@@ -1,15 +1,20 @@
 """Each mutant breaks one safeguard, and the simulation must say which promise that broke."""
 
+import secrets
+
 import pytest
 
+from perdure import nesting
 from perdure.actors.agent import worker
-from perdure.actors.session import children, live, react, rules
+from perdure.actors.session import children, errands, live, react, rules
 from perdure.actors.session.commands import Receipt
 from perdure.actors.session.live import LiveSession
+from perdure.actors.supervisor.erasing import Eraser
 from perdure.projections import events as ev
 from perdure.projections.family import ChildReported
+from perdure.projections.messages import Usage
 from perdure.projections.transcript import WorkingContext
-from tests.simulation.history import History
+from tests.simulation.history import FAMILY_SEEDS, History
 from tests.simulation.store import SimulatedStore
 
 SEEDS = range(300)  # the search ends at the first that catches it
@@ -126,6 +131,35 @@ def forget_to_stop_the_children(patch):
     patch(children, "_order", order)
 
 
+def send_a_child_new_request_ids(patch):
+    patch(errands, "order_id", lambda *_: secrets.token_hex(8))
+
+
+def drop_a_childs_usage(patch):
+    def finish(d, call, outcome, finish=children._finish):
+        finish(d, call, outcome.model_copy(update={"usage": Usage()}))
+
+    patch(children, "_finish", finish)
+
+
+def show_a_childs_request_under_another_id(patch):
+    def show(d, call, waiting, show=children._show):
+        show(d, call, [each.model_copy(update={"request_id": each.call.id}) for each in waiting])
+
+    patch(children, "_show", show)
+
+
+def spare_the_children_of_a_deleted_session(patch):
+    patch(Eraser, "_erase_children", lambda self, key, log_id, _: self._pool.discard(key, log_id))
+
+
+def resume_a_stream_from_each_childs_start(patch):
+    def positions_in(cursor, positions_in=nesting.positions_in):
+        return dict.fromkeys(positions_in(cursor), 0)
+
+    patch(nesting, "positions_in", positions_in)
+
+
 MUTANTS = {
     remove_the_stores_fence: "promise 3: a replaced writer appended",
     obey_late_orders: "promise 6: the model was called with no such dispatch",
@@ -139,7 +173,14 @@ MUTANTS = {
     forget_to_wake: "never came to rest",
     leave_the_queue_out_of_checkpoints: "a checkpoint differs from full replay",
     leave_a_result_out_of_the_context: "promise 7",
+}
+FAMILY_MUTANTS = {
     forget_to_stop_the_children: "an interrupt left a child running",
+    send_a_child_new_request_ids: "a child obeyed what its parent had not committed",
+    drop_a_childs_usage: "usage does not add up",
+    show_a_childs_request_under_another_id: "a parent does not show what its child waits for",
+    spare_the_children_of_a_deleted_session: "a deleted session left a child behind",
+    resume_a_stream_from_each_childs_start: "promise 2: a follower met a repeat",
 }
 
 
@@ -148,3 +189,11 @@ def test_the_simulation_catches_a_mutant(mutate, monkeypatch):
     mutate(monkeypatch.setattr)
 
     assert any(MUTANTS[mutate] in problem for seed in SEEDS for problem in History(seed).run())
+
+
+@pytest.mark.parametrize("mutate", FAMILY_MUTANTS, ids=lambda mutate: mutate.__name__)
+def test_the_histories_with_children_catch_a_mutant(mutate, monkeypatch):
+    mutate(monkeypatch.setattr)
+
+    problems = (problem for seed in FAMILY_SEEDS for problem in History(seed).run())
+    assert any(FAMILY_MUTANTS[mutate] in problem for problem in problems)
