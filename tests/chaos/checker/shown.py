@@ -14,6 +14,8 @@ IN_A_FRAME = (
     "reason",
     "modelCallId",
     "toolCallId",
+    "askedBy",
+    "via",
 )
 
 
