@@ -167,6 +167,8 @@ def test_a_delete_takes_a_child_that_starts_meanwhile():
     assert Scenario(above(calling("expert", nap)), script).run() == []
 
 
+# A generator that is left to the collector shows only as this warning.
+@pytest.mark.filterwarnings("error::pytest.PytestUnraisableExceptionWarning")
 def test_a_follower_that_leaves_early_leaves_nothing_running():
     async def script(session, store):
         await session("a").call("Go")
