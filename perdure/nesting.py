@@ -53,7 +53,7 @@ class Selection(NamedTuple):
     def checked(self) -> "Selection":
         if self.depth is not None:
             checked_count(self.depth, "depth", 0)
-        if not isinstance(self.path, str | None):
+        if self.path is not None and not (isinstance(self.path, str) and self.path.strip("/")):
             raise InputError("path names agents, such as 'planner' or 'planner/executor'.")
         return self._replace(types=[self.types]) if isinstance(self.types, str) else self
 
