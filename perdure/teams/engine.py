@@ -16,7 +16,7 @@ from perdure.actors.text import excerpt
 from perdure.projections.family import CHILD_REASON
 from perdure.projections.messages import Message, ToolUse
 from perdure.teams.flows import Done, Next, Planner, changed
-from perdure.teams.scope import Invocation, Invoked, Remark, Remarked, Scope, Written, as_json
+from perdure.teams.scope import Invocation, Invoked, Scope, Written, as_json
 from perdure.teams.steps import Flow, MissingInputError, Step
 
 IDLE_DECISIONS = 10_000  # in a row, without any call
@@ -175,7 +175,7 @@ class Round:
         if step._member:
             frame.result = {"text": result.text, "reason": reason}
         elif step._kind == "agent" and step._remarks:
-            self._scope._record(Remarked(remark=Remark(speaker=step.name, text=result.text)))
+            self._scope._remark(step.name, result.text)
 
     def _finish(self, step: Step, frame: Frame, input: JsonValue, value: JsonValue) -> None:
         frame.done, frame.result, frame.given = True, value, {}

@@ -12,7 +12,7 @@ from perdure.actors.agent.planning import PlanError
 from perdure.actors.agent.tools import Tool
 from perdure.actors.errors import ConfigurationError
 from perdure.teams.flows import Done, Next, Planner, checked_bound
-from perdure.teams.scope import Remark, Remarked, Scope
+from perdure.teams.scope import Scope
 from perdure.teams.steps import member
 
 ACTIVE_AGENT = "active_agent"
@@ -93,7 +93,7 @@ class Graph(Planner):
                 scope[ACTIVE_AGENT] = next(iter(self.parts))
             return Next([self.parts[scope[ACTIVE_AGENT]]], [0, scope[ACTIVE_AGENT]])
         (hops, last), [reply] = position, results
-        scope._record(Remarked(remark=Remark(speaker=last, text=reply["text"])))
+        scope._remark(last, reply["text"])
         if (name := self._successor(scope, last, reply)) is None:
             return Done(reply["text"])
         if hops >= self._max_hops:

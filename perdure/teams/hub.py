@@ -117,7 +117,7 @@ class _Floor(Planner):
         else:
             position["said"].append(f"{speaker}: {results[0]['text']}")
             if scope[AUTO_BROADCAST] and speaker in present:
-                scope._record(Remarked(remark=Remark(speaker=speaker, text=results[0]["text"])))
+                scope._remark(speaker, results[0]["text"])
         left = [name for name in position["left"] if name in present]
         position |= {"left": left[1:], "speaker": left[0] if left else None}
         if left:

@@ -59,6 +59,8 @@ class Invoked(CustomEvent):
 class Remarked(CustomEvent):
     type = "scope/remarked"
     remark: Remark
+    at: int | None = None
+    """Its place in the conversation. By default the end."""
 
 
 class Observed(CustomEvent):
@@ -156,6 +158,10 @@ class Scope(MutableMapping[str, Any]):
     def _json(self, key: str) -> JsonValue:
         return self._values[key].value
 
+    def _remark(self, speaker: str | None, text: str) -> None:
+        """A broadcast may commit while a round is planned, and members' counts go by its order."""
+        self._record(Remarked(remark=Remark(speaker=speaker, text=text), at=len(self.context)))
+
     def _record(self, event: CustomEvent) -> None:
         (self._emit or self._apply)(event)
 
@@ -167,8 +173,12 @@ class Scope(MutableMapping[str, Any]):
                 self._values[key] = _Value(value=value, type=kind)
             case Invoked(invocation=invocation):
                 self.invocations.append(invocation)
-            case Remarked(remark=remark):
+            case Remarked(remark=remark, at=None):
                 self.context.append(remark)
+            case Remarked(remark=remark, at=int(at)):
+                self.context.insert(at, remark)
+                # Only one who joined meanwhile can be further on, and it gets nothing earlier.
+                self._observed = {name: n + (n > at) for name, n in self._observed.items()}
             case Observed(member=member, count=count):
                 self._observed[member] = max(count, self._observed.get(member, 0))
             case Advanced(progress=progress):

@@ -26,8 +26,6 @@ from perdure.teams.flows import Part, as_flow, checked_bound
 from perdure.teams.scope import (
     Advanced,
     Observed,
-    Remark,
-    Remarked,
     Restored,
     Scope,
     ScopeKeeper,
@@ -194,7 +192,7 @@ class _Plan(Plan):
                 scope._record(Observed(member=member, count=call.input["through"]))
         for message in said:
             if message.metadata.get(INPUT_KIND) != "hint":
-                scope._record(Remarked(remark=Remark(text=message.text)))
+                scope._remark(None, message.text)
 
     def _take_inputs(self, scope: Scope, said: list[Message]) -> JsonValue:
         requests = [each for each in said if INPUT_KIND not in each.metadata]

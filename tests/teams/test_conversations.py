@@ -1,8 +1,11 @@
 """Agents that share one conversation: a hub, and handoffs."""
 
+import threading
+
 import pytest
 
 from perdure import ConfigurationError, InputError, TurnFailedError
+from perdure.hooks import PostReasoning, hook
 from perdure.teams import Graph, MsgHub, Workflow, transfer_to
 from perdure.testing import LocalRuntime, ToolCall
 from tests.teams.cast import agent, crashing, heard
@@ -48,6 +51,28 @@ def test_joining_leaving_and_broadcasting_by_hand():
         assert room.state(HUB.scope)["participants"] == ["ann", "cy"]
         with pytest.raises(InputError, match="guests="):
             HUB.join("dee")
+
+
+def test_a_broadcast_and_a_join_that_overtake_a_reply_lose_and_repeat_nothing():
+    planned, overtaken = threading.Event(), threading.Event()
+
+    @hook(PostReasoning)
+    def hold_back_bobs_call(event):
+        if "ask_bob" in [call.name for call in event.reply.tool_calls]:
+            planned.set()
+            overtaken.wait(10)
+
+    hub = MsgHub("room", [ANN, BOB], guests=[CY], hooks=[hold_back_bobs_call])
+    with LocalRuntime([hub]) as runtime:
+        turn = (room := runtime.session(hub, "1")).submit("Hi")
+        assert planned.wait(10)
+        room.emit(hub.broadcast("News"))
+        room.emit(hub.join(CY))
+        overtaken.set()
+        turn.wait()
+
+        assert heard(runtime, BOB) == [["Hi", "ann: 1", "News"]]
+        assert heard(runtime, CY) == [["bob: 1"]]
 
 
 def desk(name, other, keeps):
