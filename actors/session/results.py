@@ -1,11 +1,15 @@
 """The one event that ends a call."""
 
+from typing import Any
+
 from perdure.actors.session.decision import Decision
 from perdure.projections import events as ev
 from perdure.projections.family import CHILD_REASON
-from perdure.projections.messages import Message, Part, ResultState, Text, ToolResult
+from perdure.projections.messages import Message, Part, ResultState, Text, ToolResult, ToolUse
 from perdure.projections.state import Call
 from perdure.projections.turns import Outcome
+
+_EDITED = "edited_input"
 
 
 def record_result(
@@ -17,7 +21,9 @@ def record_result(
     reconciled: bool | None = None,
     of_child: Outcome | None = None,
 ) -> None:
+    metadata: dict[str, Any] = {CHILD_REASON: of_child.reason} if of_child else {}
     if call.edited:
+        metadata[_EDITED] = call.use.input
         # The model's own message still holds the arguments that it chose.
         text = f"The user changed the arguments to {call.use.arguments}.\n{text}"
     output = (Text(text=text), *media)
@@ -26,7 +32,15 @@ def record_result(
         role="tool",
         content=(ToolResult(id=call.use.id, name=call.use.name, output=output, state=state),),
         timestamp=d.world.now,
-        metadata={CHILD_REASON: of_child.reason} if of_child else {},
+        metadata=metadata,
         usage=of_child.usage if of_child and of_child.usage.total_tokens else None,
     )
     d.emit(ev.ToolFinished(tool_call_id=call.use.id, message=message, reconciled=reconciled))
+
+
+def as_it_ran(call: ToolUse, message: Message) -> tuple[dict[str, Any], str]:
+    """For code that reads a result: the call's arguments, and its text without the note on them."""
+    [result] = message.tool_results
+    if isinstance(edited := message.metadata.get(_EDITED), dict):
+        return edited, result.text.partition("\n")[2]
+    return call.input, result.text

@@ -12,6 +12,7 @@ from pydantic import BaseModel, JsonValue
 
 from perdure.actors import limits
 from perdure.actors.agent.planning import PlanError
+from perdure.actors.session.results import as_it_ran
 from perdure.actors.text import excerpt
 from perdure.projections.family import CHILD_REASON
 from perdure.projections.messages import Message, ToolUse
@@ -153,29 +154,30 @@ class Round:
 
     def _take(self, step: Step, frame: Frame, answer: Answer) -> None:
         [result] = answer.message.tool_results
+        input, text = as_it_ran(*answer)
         if result.state != "success":
-            self._failed(step, frame, result.text)
+            self._failed(step, frame, text)
             return
         reason = answer.message.metadata.get(CHILD_REASON)
         if reason == "OBSERVED":
             frame.done = True
             return
-        value: JsonValue = result.text
+        value: JsonValue = text
         if step._is_json and reason in (None, "STRUCTURED_OUTPUT"):
             try:
-                value = json.loads(result.text)
+                value = json.loads(text)
             except ValueError:  # a person's word for a reconciled call stays text
-                if len(result.text) >= (most := limits.in_force().tool_result_chars):
+                if len(text) >= (most := limits.in_force().tool_result_chars):
                     error = (
                         f"Its result has over {most:,} characters (the limit tool_result_chars)."
                     )
                     self._failed(step, frame, error)
                     return
-        self._finish(step, frame, answer.call.input, value)
+        self._finish(step, frame, input, value)
         if step._member:
-            frame.result = {"text": result.text, "reason": reason}
+            frame.result = {"text": text, "reason": reason}
         elif step._kind == "agent" and step._remarks:
-            self._scope._remark(step.name, result.text)
+            self._scope._remark(step.name, text)
 
     def _finish(self, step: Step, frame: Frame, input: JsonValue, value: JsonValue) -> None:
         frame.done, frame.result, frame.given = True, value, {}

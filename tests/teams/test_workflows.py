@@ -6,7 +6,7 @@ from collections import Counter
 import pytest
 from pydantic import BaseModel
 
-from perdure import ConfigurationError, InputError, TurnFailedError, tool
+from perdure import Approve, ConfigurationError, InputError, TurnFailedError, tool
 from perdure.teams import (
     Conditional,
     Done,
@@ -214,6 +214,17 @@ def test_failures_are_raised_together_and_a_resume_repeats_only_them():
 
         assert chat.resume().wait().text == '["up","a(x)","up"]'
         assert heard(runtime, A) == [["x"]]
+
+
+def test_a_step_whose_arguments_a_person_changed_gives_its_own_result():
+    step = Step(tool(double.function, approval=True), output_key="doubled")
+    workflow = Workflow("flow", step, inputs={"item": int})
+    with LocalRuntime([workflow]) as runtime:
+        [request] = (chat := runtime.session(workflow, "ann")).call("5").pending
+        chat.respond(request.request_id, Approve(arguments={"item": 3})).wait()
+
+        scope = chat.state(workflow.scope)
+        assert (scope["doubled"], scope.invocations[0].input) == (6, {"item": 3})
 
 
 def test_inputs_and_the_output_are_typed():
