@@ -1,5 +1,6 @@
 """The planners whose order is written down."""
 
+import copy
 from collections.abc import Callable
 from typing import Any
 
@@ -9,7 +10,7 @@ from perdure.actors.agent.planning import PlanError
 from perdure.actors.errors import ConfigurationError
 from perdure.teams.flows import Done, Next, Part, Planner, checked_bound
 from perdure.teams.scope import Scope
-from perdure.teams.steps import Step
+from perdure.teams.steps import Flow, Step
 
 
 class Sequence(Planner):
@@ -28,6 +29,13 @@ class Sequence(Planner):
         for part in self.parts.values():
             known = part._check(known)
         return known
+
+    def _answering(self, output: Any) -> Flow:
+        typed = copy.copy(self)
+        typed.parts = dict(self.parts)
+        for name in list(self.parts)[-1:]:
+            typed.parts[name] = self.parts[name]._answering(output)
+        return typed
 
 
 class Loop(Sequence):
@@ -65,6 +73,9 @@ class Loop(Sequence):
                 return Done(results[0])
             iteration, name = iteration + 1, next(iter(self.parts))
         return Next([self.parts[name]], [iteration, name])
+
+    def _answering(self, output: Any) -> Flow:
+        return self  # it may end at any part, and its last part's reply feeds its first
 
 
 class Parallel(Planner):

@@ -1,6 +1,7 @@
 """The leaves of a workflow. Each is one call: to an agent, to a function, or to a person."""
 
 import copy
+import hashlib
 import json
 import string
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -38,6 +39,10 @@ class Flow:
     def _check(self, known: frozenset[str]) -> frozenset[str]:
         """Given the keys that may be in the scope before it, those that may be after it."""
         raise NotImplementedError
+
+    def _answering(self, output: Any) -> "Flow":
+        """The same, with the agent that surely has the last word told to answer in this type."""
+        return self
 
 
 class Step(Flow):
@@ -102,7 +107,7 @@ class Step(Flow):
         schema = None if output is None else Output.of_type(output).schema
         member = "member" if remember else None
         delegate = Delegate(agent=agent.name, member=member, output_schema=schema)
-        typed = f"_as_{getattr(output, '__name__', 'json')}" if schema else ""
+        typed = f"_as_{_type_name(output, schema)}" if schema else ""
         name = tool_name("ask_" if remember else "run_", agent.name + typed)
         self._tool: Tool[..., Any] = AgentTool(
             agent, delegate, name=name, parameters=_ANY_ARGUMENTS
@@ -126,6 +131,15 @@ class Step(Flow):
         if previous is not None:
             bound._given[""] = as_json(previous)
         return bound
+
+    def _answering(self, output: Any) -> Flow:
+        tool = self._tool
+        if self._is_json or not (isinstance(tool, AgentTool) and tool._agent and tool._delegate):
+            return self
+        typed = copy.copy(self)
+        typed._call_agent(tool._agent, output, remember=tool._delegate.member is not None)
+        typed.name, typed.description = self.name, self.description
+        return typed
 
     @property
     def _model(self) -> type[BaseModel] | None:
@@ -224,6 +238,13 @@ def unseen(scope: Scope, member: str) -> list[str]:
         for each in scope.context[scope._observed.get(member, 0) :]
         if each.speaker != member and each.text.strip()
     ]
+
+
+def _type_name(kind: Any, schema: dict[str, Any]) -> str:
+    """`list[int]` and `list[str]` have the same `__name__`."""
+    if isinstance(kind, type):
+        return kind.__name__
+    return hashlib.sha256(json.dumps(schema, sort_keys=True).encode()).hexdigest()[:8]
 
 
 def _keys_in(template: str) -> tuple[str, ...]:

@@ -14,6 +14,7 @@ from perdure.actors.agent.delegation import AgentTool
 from perdure.actors.agent.hooks import Hook
 from perdure.actors.agent.model import ModelChunk, ModelRequest, ToolCallChunk
 from perdure.actors.agent.options import ExecutionConfig, GenerateOptions, check_sync
+from perdure.actors.agent.output import REMINDER
 from perdure.actors.agent.permissions import Permissions
 from perdure.actors.agent.planning import Plan, PlanError, PlanRequest
 from perdure.actors.agent.tools import Tool
@@ -87,6 +88,8 @@ class Workflow(Agent):
             raise ConfigurationError("inputs maps each key to its type, as in {'topic': str}.")
         check_sync(result, "result")
         check_sync(on_error, "on_error")
+        if result is None and (output := options.get("output")) not in (None, str):
+            flow = flow._answering(output)
         named = [*inputs.values(), *(step._model for step in flow._steps())]
         named += map(type, (state or {}).values())
         models = [each for each in named if isinstance(each, type) and issubclass(each, BaseModel)]
@@ -176,8 +179,10 @@ class _Plan(Plan):
         else:
             input = self._take_inputs(scope, said)
         round = Round(scope, answers, self._on_error, self._max_retries, request.retrying)
-        if not (frame and frame.done):  # or a steer has come after the end
+        if not (frame and frame.done):
             frame = round.run(self._flow, frame, input)
+        elif not request.retrying:
+            _check_not_sent_back(said)
         saved = frame.model_dump(mode="json", exclude_defaults=True)
         context.emit(Advanced(progress={"turn": context.turn_id, "frame": saved}))
         if frame.done:
@@ -235,6 +240,13 @@ class _Plan(Plan):
                 raise PlanError("STEP_FAILED", f"No step has written the result, {self._result!r}.")
             result = scope._json(self._result)
         return json.dumps(as_json(result)) if self._typed else as_text(result)
+
+
+def _check_not_sent_back(said: list[Message]) -> None:
+    """After its end a flow is asked again for a steer, or for a repair, which code cannot make."""
+    if said and said[-1].metadata.get(INPUT_KIND) == "hint":
+        why = said[-1].text.removesuffix(REMINDER).strip()
+        raise PlanError("INVALID_OUTPUT", f"The workflow's result was refused. {why}")
 
 
 def _since_the_last_reply(messages: Sequence[Message]) -> tuple[list[Answer], list[Message]]:

@@ -240,6 +240,18 @@ def test_inputs_and_the_output_are_typed():
             assert failure_of(runtime.call, workflow, wrong)[0] == "INVALID_INPUT"
 
 
+def test_a_pipelines_output_type_applies_to_its_last_agent():
+    judge = agent("judge", lambda _: ToolCall("generate_response", {"score": 1}))
+    pipeline = Workflow("flow", Sequence(A, judge), output=Review)
+    unfit = Workflow("unfit", Parallel(A), output=Review)
+    with LocalRuntime([pipeline, unfit]) as runtime:
+        assert runtime.call(pipeline, "x").output == Review(score=1)
+
+        reason, error = failure_of(runtime.call, unfit, "x")
+        assert (reason, "generate_response" in error) == ("INVALID_OUTPUT", False)
+    Workflow("lists", Sequence(Step(A, output=list[int]), Step(A, output=list[str])))
+
+
 def test_a_functions_text_stays_text_and_too_long_a_result_is_an_error():
     def repeat(n: int):
         return "4" * n
