@@ -150,11 +150,15 @@ class Round:
             if step.optional:
                 return False
             self._failed(step, frame, f"The scope has no {missing.args[0]!r}.", may_resume=False)
+        # The call holds it now. A fan-out's frames would each hold another copy.
+        frame.given.pop("", None)
         return True
 
     def _take(self, step: Step, frame: Frame, answer: Answer) -> None:
         [result] = answer.message.tool_results
         input, text = as_it_ran(*answer)
+        if step._reads_previous:
+            frame.given[""] = answer.call.input.get("message")  # in case it runs again
         if result.state != "success":
             self._failed(step, frame, text)
             return

@@ -179,10 +179,15 @@ class ParallelMap(Planner):
                 "STEP_FAILED", f"{self.name} needs a list as {self._over!r}, not {found}."
             )
         if batch := items[len(done) : len(done) + self._width]:
-            return Next([self._step.given(each, **{self._item: each}) for each in batch], done)
+            return Next([self._on(each) for each in batch], done)
         if self.output_key:
             scope[self.output_key] = done
         return Done(done)
+
+    def _on(self, item: Any) -> Step:
+        named = {self._item: item} if self._item in (*self._step.inputs, *self._step._wants) else {}
+        # To `given`, None means that there is no message.
+        return self._step.given("null" if item is None else item, **named)
 
     def _writes(self) -> set[str]:
         return {self.output_key} if self.output_key else set()

@@ -13,6 +13,7 @@ from perdure.actors.agent.custom import CustomEvent, reducer
 from perdure.actors.errors import ConfigurationError, InputError
 from perdure.actors.text import problems
 from perdure.eventstore.events import Data
+from perdure.teams.changes import Change, applied
 
 
 class Invocation(Data):
@@ -77,10 +78,10 @@ class Restored(CustomEvent):
 
 
 class Advanced(CustomEvent):
-    """Where the open turn's planners stand."""
+    """How a round changed where the open turn's planners stand."""
 
     type = "workflow/advanced"
-    progress: JsonValue
+    changes: tuple[Change, ...]
 
 
 class Scope(MutableMapping[str, Any]):
@@ -163,7 +164,14 @@ class Scope(MutableMapping[str, Any]):
         self._record(Remarked(remark=Remark(speaker=speaker, text=text), at=len(self.context)))
 
     def _record(self, event: CustomEvent) -> None:
-        (self._emit or self._apply)(event)
+        try:
+            (self._emit or self._apply)(event)
+        except ValueError as error:
+            what = repr(event.key) if isinstance(event, Written) else "this round's results"
+            raise InputError(
+                f"The scope cannot keep {what}. {error} Have steps store what is large elsewhere, "
+                "and pass on its name."
+            ) from None
 
     def _apply(self, event: CustomEvent) -> Self:
         match event:
@@ -181,8 +189,9 @@ class Scope(MutableMapping[str, Any]):
                 self._observed = {name: n + (n > at) for name, n in self._observed.items()}
             case Observed(member=member, count=count):
                 self._observed[member] = max(count, self._observed.get(member, 0))
-            case Advanced(progress=progress):
-                self._progress = progress
+            case Advanced(changes=changes):
+                for change in changes:
+                    self._progress = applied(change, self._progress)
             case Restored(scope=whole):
                 self._values, self._observed = dict(whole.state), {}
                 self.invocations, self.context = list(whole.invocations), list(whole.context)

@@ -22,6 +22,7 @@ from perdure.actors.errors import ConfigurationError
 from perdure.actors.text import as_text, describe_error, problems
 from perdure.projections.family import CHILD_REASON
 from perdure.projections.messages import INPUT_KIND, Message
+from perdure.teams.changes import between
 from perdure.teams.engine import Answer, Frame, Handler, Round
 from perdure.teams.flows import Part, as_flow, checked_bound
 from perdure.teams.scope import (
@@ -184,7 +185,8 @@ class _Plan(Plan):
         elif not request.retrying:
             _check_not_sent_back(said)
         saved = frame.model_dump(mode="json", exclude_defaults=True)
-        context.emit(Advanced(progress={"turn": context.turn_id, "frame": saved}))
+        progress = {"turn": context.turn_id, "frame": saved}
+        scope._record(Advanced(changes=tuple(between(scope._progress, progress))))
         if frame.done:
             return [self._answer(scope, frame.result)]
         calls = enumerate(round.calls)

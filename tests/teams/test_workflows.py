@@ -1,5 +1,6 @@
 """Each pattern, with a crash at each of its commits."""
 
+import functools
 import json
 from collections import Counter
 
@@ -25,6 +26,7 @@ from perdure.teams import (
     Supervisor,
     Workflow,
 )
+from perdure.teams.changes import applied, between
 from perdure.testing import LocalRuntime, ToolCall
 from tests.teams.cast import agent, crashing, echo, heard, using
 
@@ -250,6 +252,52 @@ def test_a_pipelines_output_type_applies_to_its_last_agent():
         reason, error = failure_of(runtime.call, unfit, "x")
         assert (reason, "generate_response" in error) == ("INVALID_OUTPUT", False)
     Workflow("lists", Sequence(Step(A, output=list[int]), Step(A, output=list[str])))
+
+
+def test_a_maps_log_grows_only_as_its_list_does():
+    def pad(item: int):
+        return "x" * 2000
+
+    mapping = ParallelMap(pad, over="items", max_concurrency=2)
+    workflow = Workflow("flow", mapping, inputs={"items": list})
+    with LocalRuntime([workflow]) as runtime:
+        sizes = []
+        for count in (10, 40):
+            (chat := runtime.session(workflow, str(count))).call(json.dumps([0] * count))
+            sizes.append(sum(len(str(each.payload)) for each in chat.events()))
+
+    assert sizes[1] < 4.5 * sizes[0]
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [([1], [True, 2]), ({"a": 1, "b": 2}, {"b": 2, "a": 1}), ([[1, 2]], [[1]]), (None, {"a": []})],
+)
+def test_a_positions_changes_give_it_back_exactly(old, new):
+    before = json.dumps(old)
+    rebuilt = functools.reduce(lambda held, change: applied(change, held), between(old, new), old)
+
+    assert (json.dumps(old), json.dumps(rebuilt)) == (before, json.dumps(new))
+
+
+def test_a_fan_out_takes_a_long_message_and_sends_it_again_on_a_retry():
+    lengths = []
+
+    def measure(messages):
+        lengths.append(len(messages[-1].text))
+        return str(1 // (len(lengths) - 1))  # the first call fails
+
+    workflow = Workflow("flow", Parallel(*[agent("m", measure)] * 6), on_error=lambda _: Retry())
+    with LocalRuntime([workflow]) as runtime:
+        runtime.call(workflow, "x" * 200_000)
+
+    assert lengths == [200_000] * 7
+
+
+def test_an_agent_is_sent_a_null_item_and_not_the_whole_list():
+    workflow = Workflow("flow", ParallelMap(A, over="items"), inputs={"items": list})
+    with LocalRuntime([workflow]) as runtime:
+        assert runtime.call(workflow, "[1, null]").text == '["a(1)","a(null)"]'
 
 
 def test_a_functions_text_stays_text_and_too_long_a_result_is_an_error():
