@@ -9,7 +9,7 @@ from perdure.teams.flows import Done, Next, Part, Planner
 from perdure.teams.scope import Scope
 from perdure.teams.steps import Step
 
-SEARCHED_STATES = 100_000
+SEARCHED_SETS = 100_000
 
 
 class Goal(Planner):
@@ -33,33 +33,42 @@ class Goal(Planner):
         return Next([self._part(position[0])], position[1:])
 
     def _path(self, present: frozenset[str]) -> list[str] | None:
+        """Backwards from the goal, so that only a choice between steps makes the search branch."""
         start = present - self._writes()
-        useful, paths, frontier = self._useful(), {start: list[str]()}, deque([start])
-        while frontier and len(paths) < SEARCHED_STATES:
-            if self.output_key in (keys := frontier.popleft()):
-                return paths[keys]
-            for step in useful:
-                if keys.issuperset(step.inputs) and (more := keys | step._writes()) not in paths:
-                    paths[more] = [*paths[keys], step.name]
-                    frontier.append(more)
+        possible = _in_order(self._options, start)
+        tries: deque[list[Step]] = deque([[]])
+        for _ in range(SEARCHED_SETS):
+            if not tries:
+                break
+            chosen = tries.popleft()
+            needed = [self.output_key, *(key for step in chosen for key in step.inputs)]
+            had = start | {step.output_key for step in chosen}
+            if lacking := [key for key in needed if key not in had]:
+                tries += ([*chosen, step] for step in possible if step.output_key == lacking[0])
+                continue
+            path = _in_order([step for step in self._options if step in chosen], start)
+            if len(path) == len(chosen):  # or else some wait for each other
+                return [step.name for step in path]
         return None
-
-    def _useful(self) -> list[Step]:
-        wanted = {self.output_key}
-        for _ in self._options:
-            wanted |= {
-                k for each in self._options if each.output_key in wanted for k in each.inputs
-            }
-        return [each for each in self._options if each.output_key in wanted]
 
     def _no_path(self, present: frozenset[str]) -> str:
         keys = ", ".join(sorted(present - self._writes())) or "nothing"
         return (
             f"No order of the steps of {self.name} leads from {keys} to {self.output_key!r} "
-            f"(at most {SEARCHED_STATES:,} sets of keys are tried)."
+            f"(at most {SEARCHED_SETS:,} sets of steps are tried)."
         )
 
     def _check(self, known: frozenset[str]) -> frozenset[str]:
         if self._path(known) is None:
             raise ConfigurationError(self._no_path(known))
         return super()._check(known)
+
+
+def _in_order(steps: list[Step], present: frozenset[str]) -> list[Step]:
+    """Those that can run, each after what it reads, and otherwise as they were given."""
+    left, ordered = list(steps), []
+    while step := next((each for each in left if present.issuperset(each.inputs)), None):
+        left.remove(step)
+        ordered.append(step)
+        present |= step._writes()
+    return ordered

@@ -300,6 +300,16 @@ def test_an_agent_is_sent_a_null_item_and_not_the_whole_list():
         assert runtime.call(workflow, "[1, null]").text == '["a(1)","a(null)"]'
 
 
+def test_a_goal_joins_many_independent_steps_and_avoids_a_circle():
+    keys = [f"part {number}" for number in range(20)]
+    parts = [writing(A, "request", key) for key in keys]
+    goal = Goal(writing(C, "all", keys[0]), writing(B, keys, "all"), *parts, output_key="all")
+
+    first = goal.plan(Scope({"request": "x"}), None, ["x"])
+
+    assert (first.parts[0].name, len(first.position), first.position[-1]) == ("a", 20, "b")
+
+
 def test_a_functions_text_stays_text_and_too_long_a_result_is_an_error():
     def repeat(n: int):
         return "4" * n
