@@ -70,9 +70,9 @@ class Round:
         self,
         scope: Scope,
         answers: list[Answer],
-        on_error: Handler | None,
-        max_retries: int,
-        retrying: bool,
+        on_error: Handler | None = None,
+        max_retries: int = 0,
+        retrying: bool = False,
     ) -> None:
         self.calls: list[tuple[str, dict[str, Any]]] = []
         self._scope = scope
@@ -96,6 +96,13 @@ class Round:
                 "STEP_FAILED", f"At most {most} steps run at once. Lower max_concurrency."
             )
         return frame
+
+    def salvage(self, flow: Flow, frame: Frame) -> None:
+        """Keep the results of the round at which a turn failed or was cancelled. Nothing runs."""
+        for step, waiting in _waiting(flow, frame):
+            answer = next(self._answers, None)
+            if step and answer and answer.message.tool_results[0].state == "success":
+                self._take(step, waiting, answer)
 
     def _start(self, flow: Flow, input: JsonValue) -> Frame:
         frame = Frame(name=flow.name, kind=_kind_of(flow))
@@ -210,6 +217,18 @@ class Round:
             raise TypeError(
                 f"on_error returns Retry(), Substitute(...) or None, not {decided!r:.60}."
             )
+
+
+def _waiting(flow: Flow | None, frame: Frame) -> Iterator[tuple[Step | None, Frame]]:
+    """The frames that made a call, in order. A deploy may have removed a frame's step."""
+    if frame.done:
+        return
+    if not frame.inner:
+        yield flow if isinstance(flow, Step) and _kind_of(flow) == frame.kind else None, frame
+    for inner in frame.inner:
+        yield from _waiting(
+            flow.parts.get(inner.name) if isinstance(flow, Planner) else None, inner
+        )
 
 
 def _kind_of(flow: Flow) -> str:

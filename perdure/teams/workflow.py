@@ -173,12 +173,12 @@ class _Plan(Plan):
         scope: Scope = context.state(ScopeKeeper)
         scope._emit = context.emit
         answers, said = _since_the_last_reply(request.messages)
+        frame = Frame.model_validate(scope._progress["frame"]) if scope._progress else None
+        if frame and scope._progress["turn"] != context.turn_id:
+            Round(scope, answers).salvage(self._flow, frame)
+            frame = None
         self._note(scope, answers, said)
-        frame, input = None, None
-        if scope._progress and scope._progress["turn"] == context.turn_id:
-            frame = Frame.model_validate(scope._progress["frame"])
-        else:
-            input = self._take_inputs(scope, said)
+        input = None if frame else self._take_inputs(scope, said)
         round = Round(scope, answers, self._on_error, self._max_retries, request.retrying)
         if not (frame and frame.done):
             frame = round.run(self._flow, frame, input)

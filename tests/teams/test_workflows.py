@@ -218,6 +218,21 @@ def test_failures_are_raised_together_and_a_resume_repeats_only_them():
         assert heard(runtime, A) == [["x"]]
 
 
+def test_the_scope_keeps_what_a_failed_turn_did_finish():
+    branches = Conditional(
+        (lambda scope: not scope["n"], Step(A, output_key="sent")), (len, invert)
+    )
+    workflow = Workflow("flow", branches, inputs={"n": int})
+    with LocalRuntime([workflow]) as runtime:
+        failure_of((chat := runtime.session(workflow, "ann")).call, "0")
+        chat.call("4")
+
+        scope = chat.state(workflow.scope)
+        assert scope == {"n": 4, "sent": "a(0)"}
+        assert [each.step for each in scope.invocations] == ["a", "invert"]
+        assert [each.text for each in scope.context] == ["0", "a(0)", "4"]
+
+
 def test_a_step_whose_arguments_a_person_changed_gives_its_own_result():
     step = Step(tool(double.function, approval=True), output_key="doubled")
     workflow = Workflow("flow", step, inputs={"item": int})
