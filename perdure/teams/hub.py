@@ -91,6 +91,16 @@ class MsgHub(Workflow):
         """Whether replies reach the other participants."""
         return Written(key=AUTO_BROADCAST, value=bool(on))
 
+    def restore(self, scope: Scope) -> CustomEvent:
+        event = super().restore(scope)
+        # A reducer that raised on it would stop the room for good.
+        if not isinstance(scope.get(PARTICIPANTS), list) or AUTO_BROADCAST not in scope:
+            raise InputError(
+                f"A hub's scope holds the list {PARTICIPANTS!r} and {AUTO_BROADCAST!r}. "
+                "Start from one that a room's state gave."
+            )
+        return event
+
     def _name_of(self, agent: Agent | str) -> str:
         if (name := agent.name if isinstance(agent, Agent) else agent) not in self._known:
             raise InputError(f"{name!r:.80} is no participant of {self.name}. Add it to guests=.")

@@ -3,6 +3,8 @@
 import copy
 import json
 from collections.abc import Callable, Iterable, Iterator, Mapping, MutableMapping
+from itertools import takewhile
+from operator import eq
 from typing import Any, Literal, Self
 
 from pydantic import BaseModel, Field, JsonValue, ValidationError
@@ -193,7 +195,10 @@ class Scope(MutableMapping[str, Any]):
                 for change in changes:
                     self._progress = applied(change, self._progress)
             case Restored(scope=whole):
-                self._values, self._observed = dict(whole.state), {}
+                # Members keep their memory, so they are not told again what both have in common.
+                same = len(list(takewhile(bool, map(eq, self.context, whole.context))))
+                self._observed = {name: min(n, same) for name, n in self._observed.items()}
+                self._values = dict(whole.state)
                 self.invocations, self.context = list(whole.invocations), list(whole.context)
         return self
 

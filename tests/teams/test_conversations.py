@@ -6,7 +6,7 @@ import pytest
 
 from perdure import ConfigurationError, InputError, TurnFailedError
 from perdure.hooks import PostReasoning, hook
-from perdure.teams import Graph, MsgHub, Workflow, transfer_to
+from perdure.teams import Graph, MsgHub, Scope, Workflow, transfer_to
 from perdure.testing import LocalRuntime, ToolCall
 from tests.teams.cast import agent, crashing, heard
 
@@ -73,6 +73,17 @@ def test_a_broadcast_and_a_join_that_overtake_a_reply_lose_and_repeat_nothing():
 
         assert heard(runtime, BOB) == [["Hi", "ann: 1", "News"]]
         assert heard(runtime, CY) == [["bob: 1"]]
+
+
+def test_restoring_a_room_tells_nobody_anything_twice():
+    with LocalRuntime([HUB]) as runtime:
+        (room := runtime.session(HUB, "1")).call("Hi")
+        room.emit(HUB.restore(room.state(HUB.scope)))
+        room.call("@ann More")
+
+        assert heard(runtime, ANN) == [["Be kind", "Hi", "bob: 1", "@ann More"]]
+        with pytest.raises(InputError, match="participants"):
+            HUB.restore(Scope())
 
 
 def desk(name, other, keeps):
