@@ -4,7 +4,11 @@ import shutil
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from perdure import Agent, Usage
+import pytest
+from pydantic import BaseModel
+
+from perdure import Agent, TurnFailedError, Usage, tool
+from perdure.teams import Step
 from perdure.testing import FunctionModel, LocalRuntime, ToolCall, every_crash
 
 
@@ -51,3 +55,32 @@ def crashing(*agents):
             store = shutil.copy(empty, Path(folder, f"{number}.db"))
             with LocalRuntime(agents, store=store, crash=crash) as runtime:
                 yield runtime
+
+
+class Review(BaseModel):
+    score: int
+
+
+@tool(idempotent=True)
+def review(draft: str) -> Review:
+    return Review(score=draft.count("a("))
+
+
+@tool(idempotent=True)
+def double(item: int):
+    return 2 * item
+
+
+@tool(idempotent=True)
+def invert(n: int):
+    return 1 / n
+
+
+def writing(step, reads, writes):
+    return Step(step, inputs=reads, output_key=writes)
+
+
+def failure_of(call, *args):
+    with pytest.raises(TurnFailedError) as raised:
+        call(*args)
+    return raised.value.outcome.reason, raised.value.outcome.error

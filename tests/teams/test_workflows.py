@@ -1,13 +1,11 @@
 """Each pattern, with a crash at each of its commits."""
 
-import functools
 import json
 from collections import Counter
 
 import pytest
-from pydantic import BaseModel
 
-from perdure import Approve, ConfigurationError, InputError, TurnFailedError, tool
+from perdure import ConfigurationError, tool
 from perdure.teams import (
     Conditional,
     Done,
@@ -26,30 +24,27 @@ from perdure.teams import (
     Supervisor,
     Workflow,
 )
-from perdure.teams.changes import applied, between
 from perdure.testing import LocalRuntime, ToolCall
-from tests.teams.cast import agent, crashing, echo, heard, using
+from tests.teams.cast import (
+    Review,
+    agent,
+    crashing,
+    double,
+    echo,
+    failure_of,
+    heard,
+    invert,
+    review,
+    using,
+    writing,
+)
 
 A, B, C = map(echo, "abc")
-
-
-class Review(BaseModel):
-    score: int
-
-
-@tool(idempotent=True)
-def review(draft: str) -> Review:
-    return Review(score=draft.count("a("))
 
 
 @tool(idempotent=True)
 def words(request: str):
     return request.split()
-
-
-@tool(idempotent=True)
-def double(item: int):
-    return 2 * item
 
 
 class Twice(Planner):
@@ -87,10 +82,6 @@ def revising(**options):
     )
 
 
-def writing(step, reads, writes):
-    return Step(step, inputs=reads, output_key=writes)
-
-
 DRAFT = {"inputs": {"draft": str}}
 PATTERNS = {
     "pipeline": (Sequence(A, B, A), {}, "a(b(a(1 2)))", "aba"),
@@ -98,8 +89,6 @@ PATTERNS = {
     "fan-out": (Parallel(A, Sequence(B, C)), {}, '["a(1 2)","c(b(1 2))"]', "abc"),
     "fan-out in turn": (Parallel(A, B, concurrent=False), {}, '["a(1 2)","b(1 2)"]', "ab"),
     "loop": (revising(), DRAFT | {"result": "draft"}, "a(a(1 2))", "aab"),
-    "loop tested at its end": (revising(test_at_end=True), DRAFT, "b(a(a(1 2)))", "aabb"),
-    "loop at its limit": (Loop(A, max_iterations=2), {}, "a(a(1 2))", "aa"),
     "conditional": (Conditional((len, A), (lambda _: False, B)), {}, "a(1 2)", "a"),
     "no branch": (Conditional((lambda _: False, B)), {}, "1 2", ""),
     "map": (
@@ -142,6 +131,15 @@ def test_a_crash_at_any_commit_repeats_no_finished_step(flow, options, text, run
 
 
 @pytest.mark.parametrize(
+    ("loop", "text"),
+    [(revising(test_at_end=True), "b(a(a(1 2)))"), (Loop(A, max_iterations=2), "a(a(1 2))")],
+)
+def test_a_loops_options(loop, text):
+    with LocalRuntime([workflow := Workflow("flow", loop, **DRAFT)]) as runtime:
+        assert runtime.call(workflow, "1 2").text == text
+
+
+@pytest.mark.parametrize(
     ("options", "text"),
     [
         ({"result": "summary"}, "All is well"),
@@ -167,11 +165,6 @@ def test_a_human_step_suspends_and_continues_across_any_crash():
         assert heard(runtime, A) == [["tea"]]
 
 
-@tool(idempotent=True)
-def invert(n: int):
-    return 1 / n
-
-
 def mend(failure):
     failure.scope["n"] = 4
     return Retry()
@@ -182,12 +175,6 @@ def test_an_error_handler_retries_or_substitutes_across_any_crash(handler, text)
     workflow = Workflow("flow", invert, inputs={"n": int}, on_error=handler)
     for runtime in crashing(workflow):
         assert runtime.session(workflow, "ann").call("0").text == text
-
-
-def failure_of(call, *args):
-    with pytest.raises(TurnFailedError) as raised:
-        call(*args)
-    return raised.value.outcome.reason, raised.value.outcome.error
 
 
 def test_retries_are_bounded():
@@ -218,32 +205,6 @@ def test_failures_are_raised_together_and_a_resume_repeats_only_them():
         assert heard(runtime, A) == [["x"]]
 
 
-def test_the_scope_keeps_what_a_failed_turn_did_finish():
-    branches = Conditional(
-        (lambda scope: not scope["n"], Step(A, output_key="sent")), (len, invert)
-    )
-    workflow = Workflow("flow", branches, inputs={"n": int})
-    with LocalRuntime([workflow]) as runtime:
-        failure_of((chat := runtime.session(workflow, "ann")).call, "0")
-        chat.call("4")
-
-        scope = chat.state(workflow.scope)
-        assert scope == {"n": 4, "sent": "a(0)"}
-        assert [each.step for each in scope.invocations] == ["a", "invert"]
-        assert [each.text for each in scope.context] == ["0", "a(0)", "4"]
-
-
-def test_a_step_whose_arguments_a_person_changed_gives_its_own_result():
-    step = Step(tool(double.function, approval=True), output_key="doubled")
-    workflow = Workflow("flow", step, inputs={"item": int})
-    with LocalRuntime([workflow]) as runtime:
-        [request] = (chat := runtime.session(workflow, "ann")).call("5").pending
-        chat.respond(request.request_id, Approve(arguments={"item": 3})).wait()
-
-        scope = chat.state(workflow.scope)
-        assert (scope["doubled"], scope.invocations[0].input) == (6, {"item": 3})
-
-
 def test_inputs_and_the_output_are_typed():
     def add(left: int, right: Review) -> Review:
         return Review(score=left + right.score)
@@ -267,46 +228,6 @@ def test_a_pipelines_output_type_applies_to_its_last_agent():
         reason, error = failure_of(runtime.call, unfit, "x")
         assert (reason, "generate_response" in error) == ("INVALID_OUTPUT", False)
     Workflow("lists", Sequence(Step(A, output=list[int]), Step(A, output=list[str])))
-
-
-def test_a_maps_log_grows_only_as_its_list_does():
-    def pad(item: int):
-        return "x" * 2000
-
-    mapping = ParallelMap(pad, over="items", max_concurrency=2)
-    workflow = Workflow("flow", mapping, inputs={"items": list})
-    with LocalRuntime([workflow]) as runtime:
-        sizes = []
-        for count in (10, 40):
-            (chat := runtime.session(workflow, str(count))).call(json.dumps([0] * count))
-            sizes.append(sum(len(str(each.payload)) for each in chat.events()))
-
-    assert sizes[1] < 4.5 * sizes[0]
-
-
-@pytest.mark.parametrize(
-    ("old", "new"),
-    [([1], [True, 2]), ({"a": 1, "b": 2}, {"b": 2, "a": 1}), ([[1, 2]], [[1]]), (None, {"a": []})],
-)
-def test_a_positions_changes_give_it_back_exactly(old, new):
-    before = json.dumps(old)
-    rebuilt = functools.reduce(lambda held, change: applied(change, held), between(old, new), old)
-
-    assert (json.dumps(old), json.dumps(rebuilt)) == (before, json.dumps(new))
-
-
-def test_a_fan_out_takes_a_long_message_and_sends_it_again_on_a_retry():
-    lengths = []
-
-    def measure(messages):
-        lengths.append(len(messages[-1].text))
-        return str(1 // (len(lengths) - 1))  # the first call fails
-
-    workflow = Workflow("flow", Parallel(*[agent("m", measure)] * 6), on_error=lambda _: Retry())
-    with LocalRuntime([workflow]) as runtime:
-        runtime.call(workflow, "x" * 200_000)
-
-    assert lengths == [200_000] * 7
 
 
 def test_an_agent_is_sent_a_null_item_and_not_the_whole_list():
@@ -368,43 +289,3 @@ def test_a_deploy_continues_or_fails_with_a_named_reason(tmp_path):
         assert failure_of(answered.wait)[0] == "WORKFLOW_CHANGED"
     with deployed(B, Human("Well?"), C) as runtime:
         assert runtime.session("flow", "ann").resume().wait().text == "c(yes)"
-
-
-def test_a_scope_persists_and_is_saved_loaded_and_evicted(tmp_path):
-    flow = Sequence(writing(A, "request", "draft"), Step(review, output_key="review"))
-    workflow = Workflow("flow", flow, state={"visits": 0})
-    with LocalRuntime([workflow], store=tmp_path / "s.db") as runtime:
-        runtime.session(workflow, "a_b:c").call("tea")
-    with LocalRuntime([workflow], store=tmp_path / "s.db") as runtime:
-        scope = runtime.session(workflow, "a_b:c").state(workflow.scope)
-        assert scope == {
-            "visits": 0,
-            "request": "tea",
-            "draft": "a(tea)",
-            "review": Review(score=1),
-        }
-        assert [(each.step, each.output) for each in scope.invocations] == [
-            ("a", "a(tea)"),
-            ("review", {"score": 1}),
-        ]
-        assert [(e.speaker, e.text) for e in scope.context] == [(None, "tea"), ("a", "a(tea)")]
-
-        loaded = Scope.from_json(scope.to_json(), types=[Review])
-        loaded.update(request="coffee", visits=None)
-        (copy := runtime.session(workflow, "copy")).emit(workflow.restore(loaded))
-        copy.call("milk")
-
-        assert (len(copy.state(workflow.scope).invocations), "visits" in loaded) == (4, False)
-        assert copy.delete()
-        assert [each.id for each in runtime.sessions(workflow)] == ["a_b:c"]
-
-
-def test_a_scope_holds_only_json_and_its_own_types():
-    text = Scope({"review": Review(score=1)}, types=[Review]).to_json()
-
-    with pytest.raises(InputError, match="holds a Review"):
-        Scope.from_json(text)
-    with pytest.raises(ConfigurationError, match="add that class"):
-        Scope({"review": Review(score=1)})
-    with pytest.raises(InputError, match="no JSON form"):
-        Scope({"lock": object()})
