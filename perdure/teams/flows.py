@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from perdure.actors.agent.agent import Agent
+from perdure.actors.agent.options import check_sync
 from perdure.actors.agent.planning import PlanError
 from perdure.actors.errors import ConfigurationError
 from perdure.teams.scope import Scope
@@ -21,7 +22,7 @@ class Next(NamedTuple):
 
     parts: Sequence[Flow]
     position: Any = None
-    """JSON that it then gets back."""
+    """JSON that it then gets back. None stands for the start, so it comes back as True."""
     input: Any = None
     """What the parts start from. By default the last result, or the list of the last results."""
 
@@ -38,6 +39,7 @@ class Planner(Flow, ABC):
     """
 
     def __init__(self, *parts: Part, name: str | None = None) -> None:
+        check_sync(self.plan, f"{type(self).__name__}'s plan")
         self.name = name or type(self).__name__
         self.parts: dict[str, Flow] = {}
         for flow in map(as_flow, parts):

@@ -89,6 +89,11 @@ class Step(Flow):
                 "Only an agent's step takes prompt, inputs, output or remember. A function's "
                 "parameters name its inputs."
             )
+        elif Scope in getattr(action, "__annotations__", {}).values():
+            raise ConfigurationError(
+                "A step does not take or return the Scope. Name the keys that it reads as its "
+                "parameters, and the one that it writes as its output_key."
+            )
         else:
             self._call_function(action if isinstance(action, Tool) else Tool(action))
         self.name = name or self.name

@@ -53,6 +53,13 @@ class Twice(Planner):
         return Done(results[0]) if position == 2 else Next([self.parts["a"]], (position or 0) + 1)
 
 
+class Awaiting(Planner):
+    async def plan(self, scope, position, results): ...
+
+
+def greedy(scope: Scope): ...
+
+
 def choosing(messages):
     text = messages[-1].text
     if text.startswith("Score"):
@@ -271,6 +278,8 @@ def test_a_functions_text_stays_text_and_too_long_a_result_is_an_error():
         (lambda: Sequence([A, B]), "argument of its own"),
         (lambda: Step(A, prompt="{request.__class__}"), "a brace twice"),
         (lambda: Loop(A, max_iterations=0), "whole number"),
+        (Awaiting, "Awaiting's plan"),
+        (lambda: Step(greedy), "Name the keys"),
     ],
 )
 def test_a_wrong_graph_is_refused_when_it_is_defined(define, problem):
