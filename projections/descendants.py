@@ -5,7 +5,7 @@ import contextlib
 from perdure.eventstore.errors import DamagedLogError
 from perdure.eventstore.store import EventStore, LogInfo, SessionKey
 from perdure.projections.events import SessionCreated, decode
-from perdure.projections.family import CHILD, ChildDispatched, Parent, child_id
+from perdure.projections.family import CHILD, ChildDispatched, Parent, child_id, parent_log_of
 
 
 async def children_of(store: EventStore, log: LogInfo) -> list[LogInfo]:
@@ -32,3 +32,13 @@ async def living_parent(store: EventStore, log: LogInfo) -> Parent | None:
                     found = await store.describe(parent.key)
                     return parent if found and found.id == parent.log_id else None
     return None
+
+
+async def has_living_parent(store: EventStore, log: LogInfo) -> bool:
+    """By ids alone, for a reader that has no key to an encrypted store."""
+    if not log.key.id.startswith(CHILD):
+        return False
+    try:
+        return bool(await store.read(parent_log_of(log.key.id), through=1))
+    except DamagedLogError:
+        return True

@@ -18,6 +18,7 @@ from perdure import (
     tool,
 )
 from perdure.operations import Operations
+from perdure.stores import Encryption
 from perdure.testing import LocalRuntime, ToolCall
 from tests.support import wait_until
 from tests.teams.cast import agent, crashing, echo, heard, using
@@ -239,9 +240,11 @@ def test_a_child_is_only_read_and_goes_with_its_parent(busy):
         assert (chat.delete(), chat.delete(), runtime.sessions()) == (True, False, [])
 
 
-def test_prune_keeps_a_child_for_as_long_as_its_parent(tmp_path):
+@pytest.mark.parametrize("encrypted", [False, True])
+def test_prune_keeps_a_child_for_as_long_as_its_parent(tmp_path, encrypted):
+    codec = Encryption(Encryption.new_key()) if encrypted else None
     lead = using("lead", echo("expert").as_tool(), refund)
-    with LocalRuntime([lead], store=tmp_path / "s.db") as runtime:
+    with LocalRuntime([lead], store=tmp_path / "s.db", codec=codec) as runtime:
         runtime.session(lead, "open").call("Hi")
         done = runtime.session(lead, "done")
         done.respond(done.call("Hi").pending[0].request_id, True).wait()
@@ -249,8 +252,14 @@ def test_prune_keeps_a_child_for_as_long_as_its_parent(tmp_path):
 
     Operations(tmp_path / "s.db").prune(older_than="0s")
 
-    with LocalRuntime([lead], store=tmp_path / "s.db") as runtime:
+    with LocalRuntime([lead], store=tmp_path / "s.db", codec=codec) as runtime:
         assert [each.agent for each in runtime.sessions()] == ["expert", "lead"]
+        [child] = runtime.sessions("expert")
+    with pytest.raises(StateError, match="at the root"):
+        Operations(tmp_path / "s.db").delete("expert", child.id)
+    Operations(tmp_path / "s.db").delete("lead", "open")
+    with LocalRuntime([lead], store=tmp_path / "s.db", codec=codec) as runtime:
+        assert runtime.sessions() == []
 
 
 def test_a_childs_modules_stay_out_of_its_parents_process():
