@@ -1,5 +1,6 @@
 """The operations, for asyncio."""
 
+import asyncio
 import contextlib
 import os
 from collections.abc import AsyncIterator
@@ -96,9 +97,13 @@ class AsyncOperations:
             overwrite: Replace the sessions that differ. No runtime may hold the store.
             interrupt: Turns that were running wait for `resume`, and do not continue unasked.
         """
+        family: set[str] = set()
+        if (agent, id) != (None, None):
+            with archive.reading(_path(file)) as reader:
+                family = await asyncio.to_thread(restore.families_in, reader, agent, id)
         with archive.reading(_path(file)) as reader:
             coder = restore.coder_for(reader, self._codec)
-            sessions = restore.sessions_in(reader, coder, progress, agent, id)
+            sessions = restore.sessions_in(reader, coder, progress, agent, id, family)
             async with self._target(decrypt, dry_run) as store:
                 return await restore.load(
                     store, sessions, overwrite=overwrite, interrupt=interrupt, dry_run=dry_run

@@ -2,8 +2,8 @@
 
 import asyncio
 import contextlib
-from collections import Counter
-from collections.abc import AsyncIterator
+from collections import Counter, defaultdict
+from collections.abc import AsyncIterator, Collection
 from typing import Literal
 
 from perdure.actors.errors import InputError
@@ -19,6 +19,7 @@ from perdure.operations.archive import Reader
 from perdure.operations.logs import WholeLog, is_open, without_runtime, write_whole
 from perdure.operations.reports import Problem, Progress, RestoreReport
 from perdure.projections.events import decode
+from perdure.projections.family import CHILD, parent_log_of
 from perdure.projections.state import SessionState, evolve
 
 Found = WholeLog | Problem
@@ -38,17 +39,33 @@ def coder_for(reader: Reader, codec: Codec | None) -> Coder | None:
     return Coder(codec)
 
 
+def families_in(reader: Reader, agent: str | None, id: str | None) -> set[str]:
+    """The log ids of those sessions and their descendants, whose work a parent would repeat."""
+    chosen, children = [], defaultdict(list)
+    for log in reader.sessions():
+        if isinstance(log, WholeLog):
+            if (key := log.info.key).id.startswith(CHILD):
+                children[parent_log_of(key.id)].append(log.info.id)
+            if agent in (None, key.agent) and id in (None, key.id):
+                chosen.append(log.info.id)
+    for each in chosen:
+        chosen += children.pop(each, ())
+    return set(chosen)
+
+
 async def sessions_in(
     reader: Reader,
     coder: Coder | None,
     progress: Progress | None = None,
     agent: str | None = None,
     id: str | None = None,
+    also: Collection[str] = (),
 ) -> AsyncIterator[Found]:
     sessions, matched = reader.sessions(), False
     while found := await asyncio.to_thread(next, sessions, None):
         key = found.info.key if isinstance(found, WholeLog) else found
-        if key.id is None or (agent in (None, key.agent) and id in (None, key.id)):
+        related = isinstance(found, WholeLog) and found.info.id in also
+        if related or key.id is None or (agent in (None, key.agent) and id in (None, key.id)):
             matched = True
             yield _decoded(found, coder) if coder and isinstance(found, WholeLog) else found
         if progress:

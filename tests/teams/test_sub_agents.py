@@ -262,6 +262,26 @@ def test_prune_keeps_a_child_for_as_long_as_its_parent(tmp_path, encrypted):
         assert runtime.sessions() == []
 
 
+def test_a_chosen_session_is_restored_with_its_descendants(tmp_path):
+    @tool(idempotent=True)
+    async def work():
+        while not (tmp_path / "go").exists():
+            await asyncio.sleep(0.01)
+        return "done"
+
+    lead = family(work)
+    with LocalRuntime([lead], store=tmp_path / "s.db", grace_seconds=0.01) as runtime:
+        runtime.session(lead, "ann").submit("Hi"), runtime.session(lead, "bob").submit("Hi")
+        wait_until(lambda: len(runtime.sessions()) == 6)
+    Operations(tmp_path / "s.db").backup(file := tmp_path / "all.jsonl.gz")
+
+    assert Operations(tmp_path / "new.db").restore(file, id="ann", interrupt=True).added == 3
+    (tmp_path / "go").touch()
+    with LocalRuntime([lead], store=tmp_path / "new.db") as runtime:
+        wait_until(lambda: set(statuses(runtime).values()) == {"interrupted"})
+        assert runtime.session(lead, "ann").resume().wait().text == "lead(planner(executor(done)))"
+
+
 def test_a_childs_modules_stay_out_of_its_parents_process():
     import cloudpickle
 
