@@ -169,7 +169,8 @@ def _interrupted(log: WholeLog) -> WholeLog:
     for record in log.records:
         state = evolve(state, decode(record))
     world = World(log.info.key.agent, now_ms(), new_id, workers=None)
-    decision = decide(state, Request(new_id(), Interrupt()), world)
+    # A child too, or its tools would run before its parent's order came.
+    decision = decide(state._replace(parent=None), Request(new_id(), Interrupt()), world)
     state, added = decision.state, [entry.encode() for entry in decision.entries]
     records = [*log.records, *added]
     summary = log.info.summary._replace(status=state.status, wake_at=wake_at(state))
