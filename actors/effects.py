@@ -163,6 +163,7 @@ class Order(NamedTuple):
     rules: tuple[Rule, ...] = ()
     custom_kinds: tuple[CustomKind, ...] = ()
     trace: Trace | None = None
+    compacted_at: int = 0
     records: tuple[Record, ...] = ()
     records_after: int | None = None  # if set, `records` has all that a worker folds after this seq
 

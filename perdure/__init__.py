@@ -30,6 +30,7 @@ from perdure.blocking import Runtime, Session, Turn
 from perdure.events import Event, Source
 from perdure.eventstore.errors import PerdureError, StoreError, StoreOwnedError
 from perdure.projections.events import Pending
+from perdure.projections.extensions import Note, NoteEntry
 from perdure.projections.items import Item
 from perdure.projections.media import Audio, Image, Video
 from perdure.projections.messages import Message, Text, Thinking, ToolResult, ToolUse, Usage
@@ -65,6 +66,8 @@ __all__ = [
     "Model",
     "ModelError",
     "ModelRequest",
+    "Note",
+    "NoteEntry",
     "Outcome",
     "OutcomeUnknown",
     "Pending",

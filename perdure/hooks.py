@@ -2,6 +2,7 @@
 
 from perdure.actors.agent.hooks import (
     ActingChunk,
+    ContextOverflow,
     Error,
     Hook,
     PostActing,
@@ -10,6 +11,7 @@ from perdure.actors.agent.hooks import (
     PostSummary,
     PreActing,
     PreCall,
+    PreContext,
     PreReasoning,
     PreSummary,
     ReasoningChunk,
@@ -19,6 +21,7 @@ from perdure.actors.agent.hooks import (
 
 __all__ = [
     "ActingChunk",
+    "ContextOverflow",
     "Error",
     "Hook",
     "PostActing",
@@ -27,6 +30,7 @@ __all__ = [
     "PostSummary",
     "PreActing",
     "PreCall",
+    "PreContext",
     "PreReasoning",
     "PreSummary",
     "ReasoningChunk",

@@ -160,8 +160,11 @@ class Changes:
                 working_messages=len(self._context.messages) - before,
                 usage=entry.payload.message.usage or Usage(),
             )
-        elif isinstance(entry.payload, ev.HookDecided) and (added := added_by(entry.payload)):
-            yield AddCounts(historical_messages=0, working_messages=added, usage=Usage())
+        elif isinstance(entry.payload, ev.HookDecided | ev.ContextCompacted):
+            if added := added_by(entry.payload):
+                yield AddCounts(historical_messages=0, working_messages=added, usage=Usage())
+        elif isinstance(entry.payload, ev.ModelConsulted) and (usage := entry.payload.usage):
+            yield AddCounts(historical_messages=0, working_messages=0, usage=usage)
 
 
 def _session_changes(entry: Entry) -> Iterator[Change]:

@@ -2,10 +2,17 @@
 
 from typing import Any, ClassVar, Literal
 
-from pydantic import Field, JsonValue
+from pydantic import Field
 
 from perdure.eventstore.events import Data, Payload, Vocabulary
 from perdure.projections import family
+from perdure.projections.extensions import CUSTOM as CUSTOM
+from perdure.projections.extensions import ContextCompacted as ContextCompacted
+from perdure.projections.extensions import Custom as Custom
+from perdure.projections.extensions import HookDecided as HookDecided
+from perdure.projections.extensions import ModelConsulted as ModelConsulted
+from perdure.projections.extensions import NoteShown as NoteShown
+from perdure.projections.extensions import Span as Span
 from perdure.projections.messages import Content, InputKind, Message, ToolUse, Usage
 from perdure.projections.permissions import Rule
 
@@ -15,7 +22,6 @@ TurnStatus = Literal[
 Purpose = Literal["REASONING", "SUMMARY"]
 StopIntent = Literal["interrupt", "cancel"]
 RequestKind = Literal["external_execution", "question", "confirmation", "unknown_outcome"]
-CUSTOM = "custom/"
 
 CutOffCause = Literal[
     "unstarted",  # a person stopped the turn before the tool began
@@ -340,44 +346,6 @@ class RecoveryApplied(Payload):
     reason: str | None = None
 
 
-class Span(Data):
-    """A run of the messages that a hook was given, by their ids."""
-
-    first: str
-    last: str
-
-
-class HookDecided(Payload):
-    """What the hooks of one point decided. What they left alone is left out."""
-
-    type = "hook/decision"
-    point: str
-    changed_by: tuple[str, ...]
-    tool_call_id: str | None = None
-    stop: str | None = None
-    """The turn ends with this reply."""
-    replaced: tuple[str, ...] | None = None
-    """The ids of the messages that `messages` replace for good."""
-    messages: tuple[Span | Message, ...] | None = None
-    instructions: str | None = None
-    tools: tuple[str, ...] | None = None
-    options: dict[str, Any] | None = None
-
-
-class Custom(Payload):
-    """An event of a capability's. Only that capability's reducers look into `data`."""
-
-    type = f"{CUSTOM}*"
-    name: str
-    data_version: int
-    required: bool
-    data: JsonValue
-
-    @property
-    def stored_type(self) -> str:
-        return CUSTOM + self.name
-
-
 PAYLOADS: tuple[type[Payload], ...] = (
     SessionCreated,
     SessionForked,
@@ -412,6 +380,9 @@ PAYLOADS: tuple[type[Payload], ...] = (
     InteractionResolved,
     RecoveryApplied,
     HookDecided,
+    ContextCompacted,
+    ModelConsulted,
+    NoteShown,
     Custom,
     family.ChildDispatched,
     family.ChildOrdered,

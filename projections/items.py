@@ -1,4 +1,4 @@
-"""UI items: messages and tool cards, finished or not, under ids that never change."""
+"""UI items: messages, tool cards and notes, finished or not, under ids that never change."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -7,6 +7,7 @@ from typing import Literal
 from perdure.eventstore.events import Data, Entry
 from perdure.projections import events as ev
 from perdure.projections import family
+from perdure.projections.extensions import Note
 from perdure.projections.messages import (
     INPUT_KIND,
     Block,
@@ -48,10 +49,10 @@ class ChildLink(Data):
 
 
 class Item(Content):
-    """A message, or a tool call with its result. A reply has its text first, then any thinking."""
+    """A message, a tool call with its result, or a note. A reply has text first, then thinking."""
 
     id: str
-    kind: Literal["message", "tool"]
+    kind: Literal["message", "tool", "note"]
     role: Role
     turn_id: str | None
     run_id: str | None
@@ -62,6 +63,7 @@ class Item(Content):
     input_kind: InputKind | None = None
     """Marks a message that was steered or injected, or is a hint."""
     child: ChildLink | None = None
+    note: Note | None = None
 
 
 @dataclass
@@ -95,9 +97,10 @@ class Items:
         draft = self._drafts[id]
         first = draft.opened.payload
         metadata = first.message.metadata if isinstance(first, ev.UserMessage) else {}
+        note = first.note if isinstance(first, ev.NoteShown) else None
         return Item(
             id=id,
-            kind="tool" if draft.role == "tool" else "message",
+            kind="note" if note else "tool" if draft.role == "tool" else "message",
             role=draft.role,
             turn_id=draft.opened.turn_id,
             run_id=draft.opened.run_id,
@@ -107,6 +110,7 @@ class Items:
             progress=tuple(draft.progress),
             input_kind=metadata.get(INPUT_KIND),
             child=draft.child,
+            note=note,
         )
 
     def apply(self, entry: Entry) -> list[str]:
@@ -165,6 +169,8 @@ class Items:
                 self._set(entry, call_id, status)
             case ev.RecoveryApplied(tool_call_id=call_id, decision="rerun"):
                 self._set(entry, call_id, "requested")
+            case ev.NoteShown(note=note):
+                self._put(f"note:{entry.seq}", entry, "system", "completed", [Text(text=note.text)])
             case ev.ToolFinished(tool_call_id=call_id, message=message):
                 [result] = message.tool_results
                 self._set(entry, call_id, result.state).blocks.append(result)

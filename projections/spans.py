@@ -19,7 +19,7 @@ from perdure.projections import family
 from perdure.projections.messages import Message, Usage
 
 _UNREAD = {ev.SessionCreated, ev.MediaStored, ev.InputReceived, ev.TurnStarted, ev.RunEnded}
-_UNREAD |= {ev.ToolRequested, ev.Custom, ev.HookDecided}
+_UNREAD |= {ev.ToolRequested, ev.Custom, ev.HookDecided, ev.ContextCompacted, ev.NoteShown}
 _SPAN_TYPES = frozenset(each.type for each in ev.PAYLOADS if each not in _UNREAD)
 _WAIT_ENDERS = (ev.RecoveryApplied, ev.ToolDecided)
 NAME_CHARS = 200  # a model may make up any name for a tool
@@ -146,6 +146,8 @@ class _Run:
                 self._begin_chat(entry, model or "unknown")
             case ev.AssistantMessage(message=message):
                 self._replied(entry, message)
+            case ev.ModelConsulted() as consulted:
+                self._consulted(entry.seq, consulted)
             case ev.ToolDispatched(tool_call_id=id, name=name, arguments=arguments):
                 self._tools[id] = tool = self._begin_tool(entry, id, name)
                 if self._content:
@@ -223,9 +225,21 @@ class _Run:
         self._reply, self._inputs = reply, []
         if chat := self._end_chat(entry):
             self._note_reply(chat, reply)
-            if usage := reply.usage:
-                chat.attributes |= names.usage_attributes(usage)
-                self._usage = self._usage + usage if self._usage else usage
+            self._spent(chat, reply.usage)
+
+    def _consulted(self, seq: int, call: ev.ModelConsulted) -> None:
+        provider, model = names.provider_and_model(call.model)
+        attributes = {names.OPERATION: "chat", names.PROVIDER: provider, names.MODEL: model}
+        chat = self._begin(f"chat {model}", seq, call.started_at, attributes)
+        chat.end, chat.attributes["perdure.model.purpose"] = call.ended_at, call.purpose
+        self._spent(chat, call.usage)
+        if call.error is not None:
+            self._fail(chat, names.error_type(call.error), call.error)
+
+    def _spent(self, chat: Span, usage: Usage | None) -> None:
+        if usage:
+            chat.attributes |= names.usage_attributes(usage)
+            self._usage = self._usage + usage if self._usage else usage
 
     def _begin_tool(self, entry: Entry, id: str, name: str) -> Span:
         name = name[:NAME_CHARS]

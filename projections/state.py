@@ -159,6 +159,7 @@ class SessionState(NamedTuple):
     rules: tuple[Rule, ...] = ()
     custom_kinds: tuple[CustomKind, ...] = ()
     parent: family.Parent | None = None
+    compacted_at: int = 0  # the seq of the latest `context/compacted`
 
     @property
     def depth(self) -> int:
@@ -228,14 +229,22 @@ def _session_changes(state: SessionState, entry: Entry) -> dict[str, Any]:
         case ev.ToolDecided(rules=rules) if rules:
             return {"rules": (*(each for each in state.rules if each not in rules), *rules)}
         case ev.HookDecided() as decided if added := added_by(decided):
-            return {
-                "added_by_hooks": state.added_by_hooks + added,
-                "working_messages": state.working_messages + added,
-            }
+            return _with_added(state, added)
+        case ev.ContextCompacted() as compacted:
+            return _with_added(state, added_by(compacted)) | {"compacted_at": entry.seq}
+        case ev.ModelConsulted(usage=Usage() as usage):
+            return {"usage": state.usage + usage}
         case ev.Custom(name=name, data_version=version, required=required):
             if (kind := CustomKind(name, version, required)) not in state.custom_kinds:
                 return {"custom_kinds": (*state.custom_kinds, kind)}
     return {}
+
+
+def _with_added(state: SessionState, messages: int) -> dict[str, Any]:
+    return {
+        "added_by_hooks": state.added_by_hooks + messages,
+        "working_messages": state.working_messages + messages,
+    }
 
 
 def _evolve_turn(turn: Turn, entry: Entry) -> Turn:
@@ -282,6 +291,8 @@ def _evolve_turn(turn: Turn, entry: Entry) -> Turn:
             return turn._replace(model=None, backoff=_failed(turn.backoff, until))
         case ev.ModelRetried():
             return turn._replace(model=None, losses=turn.losses + 1)
+        case ev.ModelConsulted() as consulted:
+            return turn._replace(usage=_with_usage_of(consulted, turn))
         case ev.StopRequested(intent=intent):
             return turn._replace(stopping=intent)
     if not turn.calls:
@@ -291,8 +302,8 @@ def _evolve_turn(turn: Turn, entry: Entry) -> Turn:
     return turn._replace(calls=tuple(evolved))
 
 
-def _with_usage_of(message: Message, turn: Turn) -> Usage | None:
-    return message.usage + (turn.usage or Usage()) if message.usage else turn.usage
+def _with_usage_of(spender: Message | ev.ModelConsulted, turn: Turn) -> Usage | None:
+    return spender.usage + (turn.usage or Usage()) if spender.usage else turn.usage
 
 
 def _evolve_child(child: Child, call_id: str, entry: Entry) -> Child:

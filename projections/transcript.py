@@ -3,11 +3,19 @@
 from collections.abc import Iterable
 
 from perdure.eventstore.events import Entry
-from perdure.projections.events import AssistantMessage, HookDecided, ToolFinished, UserMessage
+from perdure.projections.events import (
+    AssistantMessage,
+    ContextCompacted,
+    HookDecided,
+    ToolFinished,
+    UserMessage,
+)
 from perdure.projections.messages import Message
 
 WITH_MESSAGE = (UserMessage, AssistantMessage, ToolFinished)
-CONTEXT_TYPES = frozenset(payload.type for payload in (*WITH_MESSAGE, HookDecided))
+CONTEXT_TYPES = frozenset(
+    payload.type for payload in (*WITH_MESSAGE, HookDecided, ContextCompacted)
+)
 
 
 def transcript(entries: Iterable[Entry]) -> list[Message]:
@@ -15,8 +23,10 @@ def transcript(entries: Iterable[Entry]) -> list[Message]:
     return [entry.payload.message for entry in entries if isinstance(entry.payload, WITH_MESSAGE)]
 
 
-def added_by(decided: HookDecided) -> int:
+def added_by(decided: HookDecided | ContextCompacted) -> int:
     """How many messages the working context gains by this."""
+    if isinstance(decided, ContextCompacted):
+        return 1 - decided.removed
     return 0 if decided.replaced is None else len(decided.messages or ()) - len(decided.replaced)
 
 
@@ -48,3 +58,7 @@ class WorkingContext:
                 while self.messages and self.messages[-1].id in replaced:
                     self.messages.pop()
                 self.messages += [each for each in messages if isinstance(each, Message)]
+            case ContextCompacted(summary=summary, first_kept=id):
+                # A reader that began after that message keeps all that it has.
+                at = next((at for at, each in enumerate(self.messages) if each.id == id), 0)
+                self.messages = [summary, *self.messages[at:]]

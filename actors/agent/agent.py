@@ -8,7 +8,7 @@ from typing import Any, Literal, Unpack
 from perdure.actors import limits
 from perdure.actors.agent.capabilities import Bundle, Capability, Instructions
 from perdure.actors.agent.delegation import AgentTool, tool_name
-from perdure.actors.agent.hooks import Hook
+from perdure.actors.agent.hooks import Hook, PreContext
 from perdure.actors.agent.model import Model
 from perdure.actors.agent.options import ExecutionConfig, GenerateOptions
 from perdure.actors.agent.output import OUTPUT_TOOL, Output
@@ -113,13 +113,14 @@ class Agent:
             hooks=hooks,
             capabilities=capabilities,
         )
-        self._bundle = Bundle(own)
+        self.capabilities = tuple(own.capabilities)
+        self._bundle = Bundle(own, self)
         self._output = None if output is None else Output.of_type(output)
         self.tools: tuple[Tool[..., Any], ...] = tuple(
             each for bundle in self._bundle.all() for each in bundle.tools
         )
         self.permissions._check_rules(self.tools)
-        if problem := self._name_problem():
+        if problem := self._clash():
             raise ConfigurationError(f"The agent {name!r} {problem}.")
 
     def as_tool(self, **options: Unpack[ToolOptions]) -> Tool[..., Any]:
@@ -163,12 +164,15 @@ class Agent:
             return f"can have {limits.REPLICAS} replicas at most"
         return None
 
-    def _name_problem(self) -> str | None:
+    def _clash(self) -> str | None:
         for name, count in Counter(each.name for each in self.tools).items():
             if count > 1:
                 return f"has {count} tools named {name}. Rename one with tool(function, name=...)"
             if name == OUTPUT_TOOL:
                 return f"has a tool named {name}, a name that structured output needs"
+        hooks = [each for bundle in self._bundle.all() for each in bundle.hooks]
+        if self.window and any(PreContext in each.points for each in hooks):
+            return "has a window, which drops what compaction would sum up. Keep one of the two"
         stateful = Counter(bundle.name for bundle in self._bundle.all() if bundle.reducers)
         for name, count in stateful.items():
             if count > 1:

@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from perdure.actors.agent.context import Context, name_of
 from perdure.actors.agent.custom import REDUCES, Reducer
@@ -10,6 +10,9 @@ from perdure.actors.agent.hooks import Hook
 from perdure.actors.agent.options import check_sync
 from perdure.actors.agent.tools import Tool
 from perdure.actors.errors import ConfigurationError
+
+if TYPE_CHECKING:
+    from perdure.actors.agent.agent import Agent
 
 Instructions = str | Callable[[Context], str | Awaitable[str]]
 
@@ -52,6 +55,10 @@ class Capability:
         # What is left out must not hide what a subclass defines.
         vars(self).update({part: value for part, value in given.items() if value})
 
+    def parts_for(self, agent: "Agent") -> Iterable["Capability"]:
+        """More that it brings along, made when this agent is defined."""
+        return ()
+
     def is_active(self, context: Context) -> bool:
         """Whether its tools and instructions are offered now. Hooks and reducers always run."""
         return True
@@ -67,7 +74,7 @@ class Capability:
 class Bundle:
     """A capability's parts. They are gathered in the driver, where its types can be resolved."""
 
-    def __init__(self, capability: Capability) -> None:
+    def __init__(self, capability: Capability, agent: "Agent | None" = None) -> None:
         if not isinstance(capability, Capability):
             raise ConfigurationError(f"{capability!r:.80} must be an instance of Capability.")
         self.capability = capability
@@ -96,7 +103,9 @@ class Bundle:
             for event in getattr(getattr(member, "__func__", member), REDUCES, ())
         ]
         self.finds_tools = kind.find_tools is not Capability.find_tools
-        self.parts = [Bundle(each) for each in _listed(capability.capabilities, "capabilities")]
+        parts = _listed(capability.capabilities, "capabilities")
+        made = capability.parts_for(agent) if agent else ()
+        self.parts = [Bundle(each, agent) for each in (*parts, *made)]
 
     def all(self) -> Iterator["Bundle"]:
         yield self

@@ -1,14 +1,35 @@
 """What tools, hooks and instructions know of the session that they run for."""
 
+import hashlib
+from base64 import b64decode, b64encode
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Generic, Protocol
 
 from typing_extensions import TypeVar
 
+from perdure.actors import limits
 from perdure.actors.agent.custom import CustomEvent, Ledger
+from perdure.actors.agent.model import Model
 from perdure.actors.errors import ConfigurationError
+from perdure.actors.text import excerpt, storable
+from perdure.projections.events import MediaStored
+from perdure.projections.extensions import Note, NoteEntry, NoteShown
+from perdure.projections.messages import Message
 
 Deps = TypeVar("Deps", default=Any)
+
+
+class Services(Protocol):
+    """What only the agent's own process has."""
+
+    messages: Sequence[Message]
+
+    async def generate(
+        self, prompt: Sequence[Message], model: Model | None, purpose: str, ledger: Ledger
+    ) -> str: ...
+
+    async def media(self, id: str) -> str | None: ...
 
 
 @dataclass(frozen=True)
@@ -21,6 +42,12 @@ class Context(Generic[Deps]):
     deps: Deps = field(repr=False)
     """What the agent's `deps` function built. All sessions share it."""
     _ledger: Ledger = field(repr=False)
+    _services: Services | None = field(default=None, repr=False, kw_only=True)
+
+    @property
+    def messages(self) -> tuple[Message, ...]:
+        """The working context, without the reply that is being made or acted on."""
+        return tuple(self._served.messages)
 
     def state(self, capability: object) -> Any:
         """A capability's state in this session, given the capability, its class or its name."""
@@ -31,6 +58,53 @@ class Context(Generic[Deps]):
     def emit(self, event: CustomEvent) -> None:
         """Record an event. It commits with this call's result, and is dropped if there is none."""
         self._ledger.emit(event)
+
+    def show(
+        self,
+        text: str,
+        entries: Iterable[NoteEntry] = (),
+        *,
+        topic: str | None = None,
+        warning: bool = False,
+    ) -> None:
+        """Put a note for people into the conversation. It commits as an event does."""
+        rows = tuple(NoteEntry(**{k: v and _brief(v) for k, v in each}) for each in entries)
+        if len(rows) > limits.PARTS:
+            raise ValueError(f"A note has at most {limits.PARTS:,} entries.")
+        note = Note(text=_brief(text), topic=topic and _brief(topic), entries=rows, warning=warning)
+        self._ledger.add(NoteShown(note=note))
+
+    async def generate(
+        self, prompt: str, *, instructions: str = "", model: Model | None = None, purpose: str = ""
+    ) -> str:
+        """Ask a model, by default the agent's, outside the conversation. Its tokens count."""
+        system = Message.user(instructions).model_copy(update={"role": "system"})
+        messages = [system, Message.user(prompt)][not instructions :]
+        return await self._served.generate(messages, model, _brief(purpose), self._ledger)
+
+    def keep(self, data: bytes) -> str:
+        """Store data in the session's log, as an event is. Returns the id that `fetch` takes."""
+        kept = sum(len(each.data) for each in self._ledger.events if isinstance(each, MediaStored))
+        if kept * 3 // 4 + len(data) > limits.KEPT_BYTES_PER_CALL:
+            raise ValueError(f"One call keeps at most {limits.KEPT_BYTES_PER_CALL:,} bytes.")
+        id = hashlib.sha256(data).hexdigest()
+        self._ledger.add(MediaStored(id=id, data=b64encode(data).decode()))
+        return id
+
+    async def fetch(self, id: str) -> bytes | None:
+        """What an earlier call in this session kept, if any did."""
+        data = await self._served.media(storable(id))
+        return None if data is None else b64decode(data)
+
+    @property
+    def _served(self) -> Services:
+        if self._services is None:
+            raise ConfigurationError("An isolated tool has no messages, generate() or fetch().")
+        return self._services
+
+
+def _brief(text: str) -> str:
+    return excerpt(storable(text), limits.PROGRESS_NOTE_CHARS)
 
 
 class Line(Protocol):

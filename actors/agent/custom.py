@@ -14,6 +14,7 @@ from perdure.actors.agent.options import check_sync
 from perdure.actors.arguments import is_within
 from perdure.actors.errors import ConfigurationError
 from perdure.actors.text import describe_error
+from perdure.eventstore.events import Payload
 from perdure.projections.events import Custom
 from perdure.projections.state import CustomKind
 
@@ -89,7 +90,7 @@ class Ledger:
 
     def __init__(self, reducers: Reducers, committed: Mapping[str, Any]) -> None:
         self.committed = dict(committed)
-        self.events: list[Custom] = []
+        self.events: list[Payload] = []
         self._reducers = reducers
         self._states: dict[str, Any] | None = None
 
@@ -102,16 +103,17 @@ class Ledger:
 
     def emit(self, event: CustomEvent) -> None:
         stored = as_stored(event)
-        if len(self.events) >= limits.CUSTOM_EVENTS_PER_CALL:
-            raise ValueError(f"One call emits at most {limits.CUSTOM_EVENTS_PER_CALL:,} events.")
         self._reducers.check_known([CustomKind(event.type, event.version, event.required)])
         self.add(stored)
 
-    def add(self, stored: Custom) -> None:
-        self._reducers.apply(self.states, stored)
-        self.events.append(stored)
+    def add(self, event: Payload) -> None:
+        if len(self.events) >= limits.CUSTOM_EVENTS_PER_CALL:
+            raise ValueError(f"One call emits at most {limits.CUSTOM_EVENTS_PER_CALL:,} events.")
+        if isinstance(event, Custom):
+            self._reducers.apply(self.states, event)
+        self.events.append(event)
 
-    def take(self) -> tuple[Custom, ...]:
+    def take(self) -> tuple[Payload, ...]:
         """The events that are now to be committed."""
         taken, self.events = tuple(self.events), []
         return taken

@@ -38,7 +38,7 @@ class Definition:
         self.models = models
         self.is_plan = isinstance(models[0], Plan)
         self.model_names = tuple(map(name_of, models))
-        self.options = [agent.options.over(_options_of(each)) for each in models]
+        self.options = [options_of(agent, each) for each in models]
         self.policies = [Policy(each.execution, default_attempts=3) for each in self.options]
         own = {each.name for each in agent.tools}
         self._supplied = {each.name: each for each in supplied if each.name not in own}
@@ -110,9 +110,9 @@ def name_of(model: Model) -> str:
     return storable(name[: limits.ID_CHARS] if isinstance(name, str) else type(model).__name__)
 
 
-def _options_of(model: Model) -> GenerateOptions | None:
+def options_of(agent: Agent, model: Model) -> GenerateOptions:
     options = getattr(model, "options", None)
-    return options if isinstance(options, GenerateOptions) else None
+    return agent.options.over(options if isinstance(options, GenerateOptions) else None)
 
 
 @contextlib.contextmanager

@@ -48,6 +48,25 @@ class PreCall(Decidable):
 
 
 @dataclass(slots=True)
+class Compactable(Decidable):
+    """With a `cut` and a `summary`, that replaces so many of the first messages for good."""
+
+    messages: tuple[Message, ...]
+    cut: int = 0
+    summary: str = ""
+
+
+@dataclass(slots=True)
+class PreContext(Compactable):
+    """A step is about to take the working context."""
+
+
+@dataclass(slots=True)
+class ContextOverflow(Compactable):
+    """The model has refused it as too long. If it is compacted, the step is tried once more."""
+
+
+@dataclass(slots=True)
 class PreModel(Decidable):
     """A change holds for this step only."""
 
@@ -156,6 +175,7 @@ class Error(HookEvent):
 
 POINTS: tuple[type[HookEvent], ...] = (
     *(PreCall, PostCall, PreReasoning, PostReasoning, PreSummary, PostSummary),
+    *(PreContext, ContextOverflow),
     *(PreActing, PostActing, ReasoningChunk, SummaryChunk, ActingChunk, Error),
 )
 

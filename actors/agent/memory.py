@@ -1,6 +1,7 @@
 """What a worker remembers of one session: a fold of its messages, hook decisions and state."""
 
 import asyncio
+import math
 from collections.abc import Sequence
 
 from perdure.actors.agent.custom import Ledger, Reducers
@@ -15,7 +16,14 @@ from perdure.projections.media import Base64Source, StoredSource
 from perdure.projections.messages import INPUT_KIND, Message
 from perdure.projections.transcript import CONTEXT_TYPES, WorkingContext
 
-_STOPS_LATER = ("PreCall", "PreReasoning", "PreSummary", "PostActing")
+_STOPS_LATER = (
+    "PreCall",
+    "PreContext",
+    "ContextOverflow",
+    "PreReasoning",
+    "PreSummary",
+    "PostActing",
+)
 
 
 class Memory:
@@ -64,7 +72,7 @@ class Memory:
         async with self._reading:
             if self._seq < through:
                 custom = {ev.CUSTOM + kind.name for kind in order.custom_kinds}
-                start = await self._window_start(through)
+                start = self._seq or await self._first_needed(order.compacted_at, through)
                 if custom:
                     await self._read(custom, start)
                 self._seq = start
@@ -73,6 +81,9 @@ class Memory:
         if self._problem:
             raise self._problem.with_traceback(None)
 
+    async def stored_media(self, id: str) -> str | None:
+        return await read_media(self._store, self._log_id, id)
+
     async def with_media(self, messages: Sequence[Message]) -> Sequence[Message]:
         """The messages with their data in place of each stored source."""
         if self._media is None:
@@ -80,7 +91,7 @@ class Memory:
         sources = [block.source for message in messages for block in message.media]
         held: dict[str, str] = {}
         for id in {source.id for source in sources if isinstance(source, StoredSource)}:
-            data = self._media.get(id) or await read_media(self._store, self._log_id, id)
+            data = self._media.get(id) or await self.stored_media(id)
             if data is None:
                 raise ConfigurationError(f"This session holds no media with the id {id!r:.80}.")
             held[id] = data
@@ -98,19 +109,26 @@ class Memory:
             for each in messages
         ]
 
-    async def _window_start(self, through: int) -> int:
-        """With a window, waking a session reads that much and not its whole history."""
-        if self._seq or not self._window:
-            return self._seq
-        count = 0
+    async def _first_needed(self, compacted_at: int, through: int) -> int:
+        """The seq before it. Waking reads a window, or what compaction kept, and no history."""
+        if not (self._window or compacted_at):
+            return 0
+        count, first_kept = 0, None
         async for record in self._store.scan(
             self._log_id, after=0, through=through, backward=True, types=CONTEXT_TYPES
         ):
-            payload = ev.decode(record).payload
-            count += not isinstance(payload, ev.HookDecided)
-            submitted = isinstance(payload, ev.UserMessage) and is_request(payload.message)
-            if submitted and count > self._window:
-                return record.seq - 1
+            match ev.decode(record).payload:
+                case ev.ContextCompacted() as compacted:
+                    first_kept = first_kept or compacted.first_kept
+                case ev.HookDecided(replaced=tuple(), messages=tuple(messages)):
+                    if any(isinstance(m, Message) and m.id == first_kept for m in messages):
+                        return record.seq - 1
+                case ev.UserMessage(message=m) | ev.AssistantMessage(message=m):
+                    full = (count := count + 1) > (self._window or math.inf)
+                    if m.id == first_kept or (full and is_request(m)):
+                        return record.seq - 1
+                case ev.ToolFinished():
+                    count += 1
         return 0
 
     async def _read(self, types: frozenset[str] | set[str], through: int) -> None:
@@ -140,6 +158,8 @@ class Memory:
                 self._note_media(message)
                 hint = message.metadata.get(INPUT_KIND) == "hint"
                 self.unscreened += message.role == "user" and (self.unscreened > 0 or not hint)
+            case ev.ContextCompacted():
+                self.unscreened = min(self.unscreened, len(self.messages) - 1)
             case ev.AssistantMessage():
                 self.decisions, self.unscreened, self.stop = {}, 0, None
                 self._forget_the_old()

@@ -1,10 +1,12 @@
 """What perdure needs of a language model."""
 
+import re
 from collections.abc import AsyncIterator, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Protocol, runtime_checkable
 
 from perdure.actors.agent.options import GenerateOptions
+from perdure.actors.text import error_detail
 from perdure.eventstore.errors import PerdureError
 from perdure.projections.messages import Message, Usage
 
@@ -81,6 +83,21 @@ class ModelError(PerdureError):
 
 def is_transient_status(status: object) -> bool:
     return isinstance(status, int) and (status in (408, 429) or 500 <= status <= 599)
+
+
+# Providers have no common code for it. These are the words of OpenAI, vLLM and OpenRouter;
+# Anthropic and Bedrock; Gemini; DashScope; llama.cpp and Ollama.
+_OVERFLOW = re.compile(
+    "context[_ ]length[_ ]exceeded|maximum context length|exceeds the context (window|length)"
+    "|(prompt|input) is too long|request_too_large|exceed context limit"
+    "|input token count.{0,40} exceeds|range of input length|exceeds the available context size",
+    re.IGNORECASE,
+)
+
+
+def is_overflow(error: Exception) -> bool:
+    """Whether a model refused a request for its length."""
+    return bool(_OVERFLOW.search(error_detail(error)))
 
 
 @runtime_checkable

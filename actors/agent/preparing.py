@@ -4,15 +4,15 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from perdure.actors.agent.context import Context
-from perdure.actors.agent.hooks import HookError, Hooks, PreCall, PreModel
+from perdure.actors.agent.hooks import Compactable, HookError, Hooks, PreCall, PreModel
 from perdure.actors.agent.memory import Memory
 from perdure.actors.agent.options import GenerateOptions
 from perdure.actors.effects import Reason
 from perdure.actors.media import detach
 from perdure.actors.text import describe_error, storable
 from perdure.eventstore.events import Payload, new_id
-from perdure.projections.events import HookDecided, Span
-from perdure.projections.messages import Message
+from perdure.projections.events import ContextCompacted, HookDecided, Span
+from perdure.projections.messages import INPUT_KIND, Message
 
 
 class Stopped(Exception):
@@ -69,6 +69,27 @@ class Preparation:
         self._log(event, changed_by, changes)
         return kept + event.messages
 
+    async def compacted(self, point: type[Compactable], messages: list[Message]) -> list[Message]:
+        """The same list if hooks leave it alone. They are asked at most once after they acted."""
+        earlier = self._memory.decisions.get(point.__name__)
+        if point not in self._hooks or (earlier and earlier.run_id == self._effect.run_id):
+            return messages
+        event = point(self._context, tuple(messages))
+        changed_by = await self._hooks.decide(event)
+        cut, ledger = event.cut, self._context._ledger
+        if cut and event.summary:
+            if cut not in range(1, len(messages)) or messages[cut].role == "tool":
+                raise HookError(
+                    "A hook's cut must keep a message, and part no tool call from its result."
+                )
+            text = storable(event.summary)
+            summary = Message.user(text).model_copy(update={"metadata": {INPUT_KIND: "hint"}})
+            ledger.add(ContextCompacted(summary=summary, first_kept=messages[cut].id, removed=cut))
+            messages = [summary, *messages[cut:]]
+        if changed_by or ledger.events:
+            self._log(event, changed_by, {})
+        return messages
+
     async def adjust(self, event: PreModel) -> None:
         """Change the request as this step's hooks decide, or decided before."""
         if type(event) not in self._hooks:
@@ -104,7 +125,10 @@ class Preparation:
         self._log(event, changed_by, changes)
 
     def _log(
-        self, event: PreCall | PreModel, changed_by: tuple[str, ...], changes: dict[str, Any]
+        self,
+        event: PreCall | PreModel | Compactable,
+        changed_by: tuple[str, ...],
+        changes: dict[str, Any],
     ) -> None:
         stop = event._says("stop")
         point = type(event).__name__

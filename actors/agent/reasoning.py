@@ -1,23 +1,21 @@
 """One step of a turn: prepare a request, call the model, and make something of its reply."""
 
-import asyncio
 from collections.abc import Awaitable, Sequence
 
-from perdure.actors import limits
 from perdure.actors.agent import hooks
 from perdure.actors.agent.context import Context
 from perdure.actors.agent.definition import Definition, Tools
 from perdure.actors.agent.jobs import Job
 from perdure.actors.agent.memory import Memory
-from perdure.actors.agent.model import ModelError, ModelRequest
+from perdure.actors.agent.model import ModelRequest, is_overflow
 from perdure.actors.agent.options import GenerateOptions
 from perdure.actors.agent.output import OUTPUT_TOOL, REMINDER, Output
 from perdure.actors.agent.planning import PlanError, PlanRequest
 from perdure.actors.agent.preparing import Preparation, Stopped
 from perdure.actors.agent.replying import Verdict
-from perdure.actors.agent.streaming import stream_reply
+from perdure.actors.agent.services import AgentServices
+from perdure.actors.agent.streaming import describe_failure, stream_reply
 from perdure.actors.effects import Fragment, ModelFailed, Reason, Replied, Retry
-from perdure.actors.text import describe_error, error_detail, excerpt
 from perdure.projections.messages import INPUT_KIND, Message, Text
 from perdure.projections.permissions import Rule
 
@@ -34,6 +32,7 @@ class Step:
         memory: Memory,
         effect: Reason,
         context: Context,
+        services: AgentServices,
         remembered: Sequence[Rule],
         job: Job,
     ) -> None:
@@ -41,7 +40,9 @@ class Step:
         self._memory = memory
         self._effect = effect
         self._context = context
+        self._services = services
         self._job = job
+        self._preparation = Preparation(agent.hooks, memory, effect, context, job.record)
         self._summing_up = effect.purpose == "SUMMARY"
         self._model = min(effect.backoff.fallback, len(agent.models) - 1)
         self._policy = agent.policies[self._model]
@@ -58,12 +59,12 @@ class Step:
             return spent
         try:
             request, tools = await self._request()
+            try:
+                reply = await self._ask(request)
+            except Exception as error:
+                return await self._failed(error)
         except Stopped as stop:
             return self._verdict.stopped(stop.args[0])
-        try:
-            reply = await self._ask(request)
-        except Exception as error:
-            return await self._failed(error)
         return await self._verdict.on(reply, tools)
 
     def _spent(self) -> ModelFailed | None:
@@ -91,11 +92,10 @@ class Step:
         return ""
 
     async def _request(self) -> tuple[ModelRequest, Tools]:
-        agent, context = self._agent, self._context
-        preparation = Preparation(
-            agent.hooks, self._memory, self._effect, context, self._job.record
-        )
-        messages = self._memory.windowed(await preparation.screened())
+        agent, context, preparation = self._agent, self._context, self._preparation
+        self._services.messages = messages = await preparation.screened()
+        self._services.messages = messages = await preparation.compacted(hooks.PreContext, messages)
+        messages = self._memory.windowed(messages)
         tools = {} if self._summing_up else await agent.tools(context)
         instructions = await agent.instructions(context)
         if self._summing_up:
@@ -147,20 +147,17 @@ class Step:
             return self._agent.hooks.notify(event)
 
         model, seconds = self._agent.models[self._model], self._policy.seconds
-        try:
-            async with asyncio.timeout(seconds) as limit:
-                return await stream_reply(model, request, self._effect.model_call_id, emit)
-        except TimeoutError:
-            if not limit.expired():
-                raise
-            raise TimeoutError(f"The model gave no whole reply within {seconds:g} s.") from None
+        return await stream_reply(model, request, self._effect.model_call_id, emit, seconds)
 
     async def _failed(self, error: Exception) -> Retry | ModelFailed:
-        text = error_detail(error) if isinstance(error, ModelError) else describe_error(error)
-        text = excerpt(text, limits.PROGRESS_NOTE_CHARS)
+        text = describe_failure(error)
         await self._agent.hooks.notify(hooks.Error(self._context, "model", text, error))
         if isinstance(error, PlanError):
             return ModelFailed(text, error.reason)
+        if is_overflow(error):
+            messages = list(self._services.messages)
+            if await self._preparation.compacted(hooks.ContextOverflow, messages) is not messages:
+                return Retry(text, 0)
         attempts = self._effect.backoff.failures + 1
         wait = self._policy.next_wait(error, attempts)
         # A fallback is quicker than a provider that asks for a long rest.

@@ -16,7 +16,7 @@ from perdure.actors.agent.retries import Policy
 from perdure.actors.agent.tools import OutcomeUnknown, Suspend, Tool
 from perdure.actors.effects import CutOff, Suspended
 from perdure.actors.text import as_text, describe_error, error_detail, excerpt
-from perdure.projections.events import Custom
+from perdure.eventstore.events import Payload
 from perdure.projections.media import Audio, Image, Video
 from perdure.projections.messages import Part, Text, ToolUse
 
@@ -26,7 +26,7 @@ T = TypeVar("T")
 class Gave(NamedTuple):
     text: str
     media: tuple[Part, ...] = ()
-    events: tuple[Custom, ...] = ()
+    events: tuple[Payload, ...] = ()
 
 
 class Failed(NamedTuple):

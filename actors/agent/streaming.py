@@ -1,5 +1,6 @@
 """One attempt at a model call: from the model's stream to fragments and a whole reply."""
 
+import asyncio
 from collections.abc import Awaitable, Callable
 from contextlib import aclosing
 from dataclasses import dataclass, field
@@ -7,10 +8,17 @@ from typing import Any
 
 from perdure.actors import limits
 from perdure.actors.agent import threads
-from perdure.actors.agent.model import AtLimit, Model, ModelRequest, ThinkingChunk, ToolCallChunk
+from perdure.actors.agent.model import (
+    AtLimit,
+    Model,
+    ModelError,
+    ModelRequest,
+    ThinkingChunk,
+    ToolCallChunk,
+)
 from perdure.actors.arguments import parse_arguments, the_rule
 from perdure.actors.effects import Fragment
-from perdure.actors.text import as_text, storable
+from perdure.actors.text import as_text, describe_error, error_detail, excerpt, storable
 from perdure.projections.messages import (
     FINISH_REASON,
     Block,
@@ -37,15 +45,27 @@ async def stream_reply(
     request: ModelRequest,
     id: str,
     emit: Callable[[Fragment, str], Awaitable[None] | None],
+    seconds: float | None,
 ) -> Message:
     """Its blocks are in the order in which they began. No call comes of a stream that raises."""
     reply = _Reply(id)
-    # Closing the stream is what closes the model's request.
-    async with aclosing(threads.iterate(model.stream, request)) as pieces:
-        async for piece in pieces:
-            if (grown := reply.add(piece)) and (notified := emit(grown.shape, grown.fragments[-1])):
-                await notified
+    limit = asyncio.timeout(seconds)
+    try:
+        # Closing the stream is what closes the model's request.
+        async with limit, aclosing(threads.iterate(model.stream, request)) as pieces:
+            async for piece in pieces:
+                if (grown := reply.add(piece)) and (told := emit(grown.shape, grown.fragments[-1])):
+                    await told
+    except TimeoutError:
+        if not limit.expired():
+            raise
+        raise TimeoutError(f"The model gave no whole reply within {seconds:g} s.") from None
     return reply.whole()
+
+
+def describe_failure(error: Exception) -> str:
+    text = error_detail(error) if isinstance(error, ModelError) else describe_error(error)
+    return excerpt(text, limits.PROGRESS_NOTE_CHARS)
 
 
 class _Reply:

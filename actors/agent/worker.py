@@ -15,6 +15,7 @@ from perdure.actors.agent.jobs import Job
 from perdure.actors.agent.line import JobLine
 from perdure.actors.agent.memory import Memory
 from perdure.actors.agent.reasoning import Step
+from perdure.actors.agent.services import AgentServices
 from perdure.actors.effects import (
     CutOff,
     Effect,
@@ -171,11 +172,13 @@ class AgentWorker:
         order, memory = desk.order, desk.memory
         await memory.catch_up(order, effect.dispatch.seq)
         facts = (order.key.id, effect.turn_id, order.user, await agent.deps(), memory.ledger())
+        services = AgentServices(agent, memory)
         if isinstance(effect, Reason):
-            return await Step(agent, memory, effect, Context(*facts), order.rules, job).run()
-        line = JobLine(job)
-        context = ToolContext(*facts, effect.call.id, f"{order.log_id}:{effect.call.id}", line)
-        return await Act(agent, effect, context, line, job).run(order.rules, self._isolate)
+            context = Context(*facts, _services=services)
+            return await Step(agent, memory, effect, context, services, order.rules, job).run()
+        line, id = JobLine(job), effect.call.id
+        its_context = ToolContext(*facts, id, f"{order.log_id}:{id}", line, _services=services)
+        return await Act(agent, effect, its_context, line, job).run(order.rules, self._isolate)
 
     def _new_desk(self, order: Order) -> _Desk:
         reducers, window = Reducers({}, ()), None

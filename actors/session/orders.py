@@ -55,6 +55,7 @@ class Orders:
                 state.rules,
                 state.custom_kinds,
                 state.turn.trace if state.turn else None,
+                state.compacted_at,
             )
             self._place(worker, order, recent)
 

@@ -9,6 +9,7 @@ from perdure.eventstore.errors import FencedError, StoreError, StoreOwnedError
 from perdure.eventstore.events import Entry
 from perdure.projections import events as ev
 from perdure.projections.conventions import PLAN, error_type, failure_type, provider_and_model
+from perdure.projections.messages import Usage
 from perdure.projections.state import ModelCall, Turn
 
 GATHER_SECONDS = 0.25  # an actor that is killed takes this much of its counts along
@@ -62,10 +63,9 @@ def _count(tally: Tally, agent: str, turn: Turn, entry: Entry) -> None:
                 tally.record((metrics.FIRST_CHUNK, *_chat(agent, model)), _since(model.at, entry))
         case ev.AssistantMessage(message=message) if turn.model:
             _count_call(tally, agent, turn.model, entry, "")
-            if usage := message.usage:
-                series = (metrics.TOKENS, *_chat(agent, turn.model))
-                tally.record((*series, "input"), usage.input_tokens)
-                tally.record((*series, "output"), usage.output_tokens)
+            _count_tokens(tally, _chat(agent, turn.model), message.usage)
+        case ev.ModelConsulted(model=name, usage=usage):
+            _count_tokens(tally, ("chat", agent, *provider_and_model(name)), usage)
         case ev.ToolFinished(tool_call_id=id, message=message):
             call = next(each for each in turn.calls if each.use.id == id)
             # A model can make up any name, and each would be a series.
@@ -91,6 +91,12 @@ def _count(tally: Tally, agent: str, turn: Turn, entry: Entry) -> None:
             tally.add((metrics.RECOVERIES, agent, "session_lost"))
         case ev.InteractionRequested(kind="unknown_outcome", via=None):
             tally.add((metrics.UNKNOWN_OUTCOMES, agent))
+
+
+def _count_tokens(tally: Tally, chat: tuple[str, ...], usage: Usage | None) -> None:
+    if usage:
+        tally.record((metrics.TOKENS, *chat, "input"), usage.input_tokens)
+        tally.record((metrics.TOKENS, *chat, "output"), usage.output_tokens)
 
 
 def _count_call(tally: Tally, agent: str, model: ModelCall, entry: Entry, error: str) -> None:

@@ -57,6 +57,10 @@ class Layout:
         return lines
 
     def message(self, item: Item) -> list[Text]:
+        if note := item.note:
+            rows = (": ".join(filter(None, [each.state, each.label])) for each in note.entries)
+            style = "yellow" if note.warning else "dim"
+            return self.block("\n".join([note.text, *rows]), style, "※ ", style)
         if item.input_kind == "hint":
             text = f"Hint from the agent's code: {item.text}"
             return self.block(text, "dim", "↺ ", "dim", BRIEF_RESULT_ROWS)

@@ -138,7 +138,7 @@ class Transcript:
         for item in self._items.all():
             if item.seq < self.first_seq or self._closed.get(item.id) == item:
                 continue
-            if item.kind == "message":
+            if item.kind != "tool":
                 live += self._advance_message(layout, item)
             elif item.status in _WAITING and not item.tool_results:
                 waiting += spaced(layout.card(item))  # `ask` writes it, when its turn comes

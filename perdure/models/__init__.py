@@ -24,7 +24,7 @@ __all__ = [
 def resolve(agent: Agent) -> Definition:
     """The agent with its model's name looked up, which checks that the model has its key."""
     given = (agent.model, *agent.fallback)
-    models = [_named(each) if isinstance(each, str) else each for each in given]
+    models = list(map(as_model, given))
     return Definition(agent, models, models[0].tools if isinstance(models[0], DemoModel) else ())
 
 
@@ -33,7 +33,9 @@ def model_name(agent: Agent) -> str:
     return agent.model if isinstance(agent.model, str) else name_of(agent.model)
 
 
-def _named(name: str) -> Model:
+def as_model(name: Model | str) -> Model:
+    if not isinstance(name, str):
+        return name
     provider, _, model = (part.strip() for part in name.partition(":"))
     if provider.lower() == "demo" and not model:
         return DemoModel()

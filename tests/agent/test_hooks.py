@@ -68,8 +68,9 @@ async def test_every_point_is_seen_in_order(local):
     await chat.call("hi")
 
     assert " ".join(seen) == (
-        "PreCall PreReasoning Error ReasoningChunk PostReasoning PreActing ActingChunk PostActing "
-        "PreSummary SummaryChunk PostSummary PostCall"
+        "PreCall PreContext PreReasoning Error PreContext "
+        "ReasoningChunk PostReasoning PreActing ActingChunk PostActing "
+        "PreContext PreSummary SummaryChunk PostSummary PostCall"
     )
 
 

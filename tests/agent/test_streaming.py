@@ -28,7 +28,7 @@ class Script:
         self.closed = False
 
     async def reply(self):
-        return await stream_reply(self, ModelRequest([HELLO]), "m1", self._emit)
+        return await stream_reply(self, ModelRequest([HELLO]), "m1", self._emit, None)
 
     def _emit(self, shape, text):
         self.emitted.append(shape._replace(text=text))

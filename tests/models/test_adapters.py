@@ -23,7 +23,7 @@ from perdure import (
     ToolUse,
     models,
 )
-from perdure.models import OpenAIModel, _named, model_name
+from perdure.models import OpenAIModel, as_model, model_name
 from tests.models.asking import (
     CALLED,
     HELLO,
@@ -60,7 +60,7 @@ def keys(server, monkeypatch):
 # The short names share all of this with `openai:NAME`.
 @pytest.fixture(params=[NAMES[0], *NAMES[4:]])
 def model(request):
-    return _named(request.param)
+    return as_model(request.param)
 
 
 def half_a_reply(model):
@@ -69,7 +69,7 @@ def half_a_reply(model):
 
 @pytest.mark.parametrize("name", NAMES)
 async def test_a_name_gives_a_model_that_travels_without_its_client(server, name):
-    model = _named(name)
+    model = as_model(name)
     await sent(server, model)
     copy = pickle.loads(pickle.dumps(model))
     await sent(server, copy)
@@ -85,8 +85,8 @@ async def test_a_name_gives_a_model_that_travels_without_its_client(server, name
 def test_constructing_a_model_imports_no_sdk():
     script = f"""if True:
         import sys
-        from perdure.models import _named
-        list(map(_named, {NAMES}))
+        from perdure.models import as_model
+        list(map(as_model, {NAMES}))
         assert not sys.modules.keys() & {{"openai", "anthropic", "pydantic_ai"}}
     """
     subprocess.run([sys.executable, "-c", script], check=True)
@@ -99,7 +99,7 @@ def test_a_missing_extra_says_what_to_install(monkeypatch, name, module):
     monkeypatch.setitem(sys.modules, module, None)
 
     with pytest.raises(ConfigurationError, match=rf"install 'perdure\[{name.split(':')[0]}\]'"):
-        _named(name)
+        as_model(name)
 
 
 @pytest.mark.parametrize(
@@ -145,7 +145,7 @@ def test_a_model_works_in_one_event_loop_after_another(server, model):
 
 @pytest.mark.parametrize("name", ["openai:small", "anthropic:small"])
 async def test_the_sdk_has_no_timeout_for_a_reply(name):
-    timeout = (await _named(name)._client()).timeout
+    timeout = (await as_model(name)._client()).timeout
 
     assert (timeout.read, timeout.write, timeout.pool) == (None, None, None)
 
@@ -231,7 +231,7 @@ async def test_a_server_that_is_down_is_transient(model, monkeypatch):
         for name in ("OPENAI_BASE_URL", "ANTHROPIC_BASE_URL"):
             monkeypatch.setenv(name, f"http://127.0.0.1:{unused.getsockname()[1]}")
 
-        assert (await failure(_named(model.full_name))).transient
+        assert (await failure(as_model(model.full_name))).transient
 
 
 async def test_an_error_holds_no_key_and_survives_pickling(server, model):

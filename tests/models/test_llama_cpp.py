@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from perdure import Agent, Runtime, ToolSchema, ToolUse
-from perdure.models import _named
+from perdure.models import as_model
 from perdure.testing import FunctionModel, ToolCall
 from tests.models.asking import CITY, PNG, ask, failure, message, result
 from tests.support import sigkill, tree, wait_until
@@ -58,7 +58,7 @@ WITH_BRIDGES = [*NAMES, "pydantic-ai:anthropic:smollm2"]
 
 @pytest.mark.parametrize("name", WITH_BRIDGES)
 async def test_a_tool_is_called_and_its_result_used(name):
-    model, tools = _named(name), [ToolSchema("get_weather", "Today's weather in a city.", CITY)]
+    model, tools = as_model(name), [ToolSchema("get_weather", "Today's weather in a city.", CITY)]
     history = [
         message("user", "What is the weather in Rome?"),
         message("assistant", ToolUse(id="c1", name="get_weather", input={"city": "Rome"})),
@@ -80,7 +80,7 @@ async def test_a_tool_is_called_and_its_result_used(name):
 
 @pytest.mark.parametrize("name", WITH_BRIDGES)
 async def test_a_model_without_vision_answers_within_its_limit_all_the_same(name):
-    reply = await ask(_named(name), message("user", "Describe this.", PNG), max_tokens=3)
+    reply = await ask(as_model(name), message("user", "Describe this.", PNG), max_tokens=3)
 
     assert reply.text
     assert reply.usage.output_tokens == 3
@@ -88,7 +88,7 @@ async def test_a_model_without_vision_answers_within_its_limit_all_the_same(name
 
 @pytest.mark.parametrize("name", WITH_BRIDGES)
 async def test_a_context_that_is_too_long_fails_for_good(name):
-    error = await failure(_named(name), message("user", "word " * 2000))
+    error = await failure(as_model(name), message("user", "word " * 2000))
 
     assert (error.status, error.transient) == (400, False)
 

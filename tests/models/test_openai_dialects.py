@@ -5,7 +5,7 @@ import json
 import pytest
 
 from perdure import Audio, ConfigurationError, GenerateOptions, Image, ModelRequest, ToolUse, Usage
-from perdure.models import DashScopeModel, GeminiModel, OllamaModel, OpenAIModel, _named
+from perdure.models import DashScopeModel, GeminiModel, OllamaModel, OpenAIModel, as_model
 from tests.models.asking import (
     CALLED,
     HELLO,
@@ -142,7 +142,7 @@ async def test_no_setting_for_openai_reaches_another_provider(server, monkeypatc
     monkeypatch.setenv("OPENAI_CUSTOM_HEADERS", "X-Team: private\nauthorization: Bearer private")
     monkeypatch.setenv(f"{provider.upper()}_API_KEY", key or "")
 
-    await sent(server, _named(f"{provider}:small"))
+    await sent(server, as_model(f"{provider}:small"))
 
     assert "private" not in repr(server.requests)
     assert server.requests[0].authorization == f"Bearer {key or 'none'}"
@@ -160,10 +160,10 @@ def test_a_hosted_provider_needs_its_own_key(monkeypatch, provider, variable, ho
     monkeypatch.delenv(f"{provider.upper()}_BASE_URL")
     monkeypatch.setenv("OPENAI_API_KEY", "other")
     with pytest.raises(ConfigurationError, match=f"{provider}:x needs a key.*{variable}"):
-        _named(f"{provider}:x")
+        as_model(f"{provider}:x")
 
     monkeypatch.setenv(variable, "own")
-    assert _named(f"{provider}:x")._endpoint.host == host
+    assert as_model(f"{provider}:x")._endpoint.host == host
 
 
 @pytest.mark.parametrize(
@@ -329,7 +329,7 @@ def audio(data, format="wav"):
 async def test_media_is_sent_or_becomes_a_placeholder(server, provider, expected):
     media = message("user", PNG, Image.from_url(LINK), WAV, Audio.from_url(f"{LINK}.mp3"), MP4)
 
-    [wire] = (await sent(server, _named(f"{provider}:small"), media))["messages"]
+    [wire] = (await sent(server, as_model(f"{provider}:small"), media))["messages"]
 
     assert [None if "left out" in str(each) else each for each in wire["content"]] == expected
 

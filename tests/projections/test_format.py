@@ -8,6 +8,7 @@ from perdure.eventstore.errors import DamagedLogError
 from perdure.eventstore.events import Entry, Record
 from perdure.projections import events as ev
 from perdure.projections import family
+from perdure.projections.extensions import Note, NoteEntry
 from perdure.projections.media import Image, StoredSource
 from perdure.projections.messages import Message, Text, Thinking, ToolResult, ToolUse, Usage
 from perdure.projections.permissions import Rule
@@ -34,6 +35,7 @@ IMAGE_JSON = {
     "type": "image",
     "source": {"type": "stored", "id": "ab", "media_type": "image/png", "size": 1},
 }
+ROW = {"label": "Pack", "detail": "Lightly", "state": "todo"}
 CHILD = {"tool_call_id": "c1", "agent": "b", "session_id": "perdure:child:1f:h"}
 CHILD_JSON = {"toolCallId": "c1", "agent": "b", "sessionId": "perdure:child:1f:h"}
 
@@ -345,6 +347,28 @@ STORED = [
         {"toolCallId": "c1", "status": "suspended"},
     ),
     ("parent/order", family.ParentOrdered(intent="cancel"), {"intent": "cancel"}),
+    (
+        "context/compacted",
+        ev.ContextCompacted(summary=SAID, first_kept="m7", removed=6),
+        {"summary": SAID_JSON, "firstKept": "m7", "removed": 6},
+    ),
+    (
+        "model/consulted",
+        ev.ModelConsulted(purpose="p", model="m", started_at=1, ended_at=2, usage=USAGE, error=""),
+        {
+            "purpose": "p",
+            "model": "m",
+            "startedAt": 1,
+            "endedAt": 2,
+            "usage": USAGE_JSON,
+            "error": "",
+        },
+    ),
+    (
+        "note/shown",
+        ev.NoteShown(note=Note(text="t", topic="plan", entries=(NoteEntry(**ROW),))),
+        {"note": {"text": "t", "topic": "plan", "entries": [ROW], "warning": False}},
+    ),
 ]
 
 

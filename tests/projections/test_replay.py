@@ -13,9 +13,9 @@ from tests.rules.chaos import random_history
 
 # If the state's shape changes, add its new shape under a new version. Never edit an entry.
 SHAPES = {
-    5: {
+    6: {
         "SessionState": "seq user title turn queue inputs usage finished_at messages "
-        "working_messages added_by_hooks rules custom_kinds parent",
+        "working_messages added_by_hooks rules custom_kinds parent compacted_at",
         "Turn": "id run_id status stopping model calls steps tool_calls repairs losses backoff "
         "output_schema answered reply_seq text usage reason error trace run_at retrying",
         "ModelCall": "id purpose dispatch name at streaming",

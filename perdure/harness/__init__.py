@@ -1,0 +1,1 @@
+"""What lets an agent work for weeks in one session."""

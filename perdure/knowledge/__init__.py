@@ -1,0 +1,1 @@
+"""Retrieval and long-term memory."""
