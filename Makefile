@@ -42,6 +42,7 @@ bench: .venv/.peers-installed
 	$(BIN)/python -m benchmarks.streams
 	$(BIN)/python -m benchmarks.recovery
 	$(BIN)/python -m benchmarks.cluster
+	$(BIN)/python -m benchmarks.memory_index
 
 .venv/.peers-installed: .venv/.installed
 	$(BIN)/python -m pip install --quiet --editable '.[bench]'
