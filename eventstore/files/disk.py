@@ -38,9 +38,9 @@ def make_folder(folder: Path) -> None:
         sync_folder(folder.parent)
 
 
-def replace(path: Path, content: bytes, *, synced: bool = True) -> None:
+def replace(path: Path, content: bytes, *, synced: bool = True, draft: Path | None = None) -> None:
     """After a crash the file is either as it was, or whole."""
-    draft = path.with_name(DRAFT)
+    draft = draft or path.with_name(DRAFT)
     try:
         with draft.open("wb") as file:
             file.write(content)

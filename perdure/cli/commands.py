@@ -6,6 +6,7 @@ import gc
 import os
 import sys
 from collections.abc import Coroutine, Iterator
+from pathlib import Path
 from typing import Annotated, Any
 
 import typer
@@ -157,6 +158,16 @@ def chat(
 
     with until_the_pipe_closes():
         run_chat(app, agent, model, store, session, take_over)
+
+
+@cli.command()
+def init(
+    folder: Annotated[Path, typer.Argument(metavar="FOLDER", help="Where to put it.")] = Path(),
+) -> None:
+    """Write a starter: an agent in app.py, and its workspace. No file is replaced."""
+    from perdure.cli.starting import write_starter
+
+    write_starter(folder)
 
 
 @cli.command()

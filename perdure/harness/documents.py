@@ -1,5 +1,7 @@
-"""Text files as people save them."""
+"""Text files as people save them, and their text in a prompt."""
 
+import re
+from bisect import bisect
 from pathlib import Path
 
 from perdure.actors.errors import InputError
@@ -42,3 +44,17 @@ def tokens_in(text: str) -> int:
     """An estimate: a token is about four letters of English, or one character of Chinese."""
     wide = (len(text.encode()) - len(text)) // 2
     return wide + (len(text) - wide + 3) // 4
+
+
+def first_tokens(text: str, most: int) -> str:
+    """The start of the text, in whole lines if that leaves any."""
+    if tokens_in(text) <= most:
+        return text
+    end = bisect(range(min(len(text), 4 * most) + 1), most, key=lambda n: tokens_in(text[:n])) - 1
+    return text[: text.rfind("\n", 0, end) + 1 or end]
+
+
+def tagged(name: str, text: str) -> str:
+    """A section of a prompt, which its text cannot close."""
+    inner = re.sub(rf"<(?=\s*/?\s*{name}\b)", "&lt;", text.strip(), flags=re.IGNORECASE)
+    return f"<{name}>\n{inner}\n</{name}>"

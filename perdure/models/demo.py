@@ -10,6 +10,7 @@ from perdure.actors.agent.tools import tool
 from perdure.actors.text import excerpt
 from perdure.projections.messages import INPUT_KIND, Message, Usage
 
+NO_REPLY = "NO_REPLY"
 CHAR_SECONDS = 0.012
 SLOW_CHAR_SECONDS = 0.1
 ARGUMENT_CHARS = 3
@@ -43,6 +44,9 @@ class DemoModel:
         )
 
     async def stream(self, request: ModelRequest) -> AsyncIterator[str | ToolCallChunk | Usage]:
+        if (first := request.messages[0]).role == "system" and f"answer {NO_REPLY}" in first.text:
+            yield NO_REPLY  # its stock phrases would be taken for facts
+            return
         command, results, guidance = _current_turn(request.messages)
         name = command.split()[0].lower() if command and request.tools else ""
         calls: list[_Call] = []

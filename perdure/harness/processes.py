@@ -1,0 +1,97 @@
+"""Running a command whose processes all end with it."""
+
+import asyncio
+import codecs
+import contextlib
+import os
+import signal
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from perdure.actors.agent import strays
+from perdure.eventstore.events import new_id
+
+OUTPUT_CHARS = 10_000_000
+PROGRESS_CHARS = 100_000  # each note is an event
+TIMEOUT_SECONDS = 120
+LONGEST_SECONDS = 3600
+
+
+class Finished(NamedTuple):
+    output: str
+    code: int | None
+    stopped: str = ""  # the limit that ended it
+
+    def __str__(self) -> str:
+        ending = f"It was stopped: {self.stopped}." if self.stopped else f"Exit code: {self.code}"
+        return f"{ending}\n\n{self.output}".rstrip()
+
+
+async def run(
+    command: Sequence[str],
+    folder: Path,
+    environment: Mapping[str, str],
+    seconds: float,
+    progress: Callable[[str], None],
+) -> Finished:
+    tag, mark = strays.mark_within(new_id())
+    output = asyncio.StreamReader()
+    # With asyncio's own pipe, waiting for the command would wait for what it left behind too.
+    reading, writing = os.pipe()
+    with open(reading, "rb") as source, open(writing, "wb") as sink:  # noqa: PTH123
+        process = await asyncio.create_subprocess_exec(
+            *command,
+            cwd=folder,
+            env={**environment, **mark},
+            stdin=asyncio.subprocess.DEVNULL,
+            stdout=sink,
+            stderr=sink,
+            start_new_session=True,
+        )
+        sink.close()
+        ended = asyncio.create_task(_end_the_rest(process, tag))
+        pipe = None
+        try:
+            pipe, _ = await asyncio.get_running_loop().connect_read_pipe(
+                lambda: asyncio.StreamReaderProtocol(output), source
+            )
+            return await _collect(output, ended, seconds, progress)
+        finally:
+            if process.returncode is None:
+                _kill_group(process)
+            if pipe:
+                pipe.close()
+            await asyncio.shield(ended)
+
+
+async def _collect(
+    output: asyncio.StreamReader,
+    ended: asyncio.Task[int],
+    seconds: float,
+    progress: Callable[[str], None],
+) -> Finished:
+    decoder, parts, size = codecs.getincrementaldecoder("utf-8")("replace"), [], 0
+    try:
+        async with asyncio.timeout(seconds):
+            while data := await output.read(8192):
+                parts.append(text := decoder.decode(data))
+                if (size := size + len(text)) > OUTPUT_CHARS:
+                    return Finished("".join(parts), None, f"it wrote {OUTPUT_CHARS:,} characters")
+                if size <= PROGRESS_CHARS:
+                    progress(text)
+            return Finished("".join(parts) + decoder.decode(b"", True), await asyncio.shield(ended))
+    except TimeoutError:
+        return Finished("".join(parts), None, f"it ran for {seconds:g} s")
+
+
+async def _end_the_rest(process: asyncio.subprocess.Process, tag: str) -> int:
+    code = await process.wait()
+    _kill_group(process)
+    await asyncio.to_thread(strays.kill_marked, tag)
+    return code
+
+
+def _kill_group(process: asyncio.subprocess.Process) -> None:
+    with contextlib.suppress(ProcessLookupError, PermissionError):
+        os.killpg(process.pid, signal.SIGKILL)
