@@ -22,6 +22,7 @@ from perdure.harness.index import MemoryIndex
 from perdure.harness.recalling import Recalling
 from perdure.harness.remembering import Remembering
 from perdure.harness.shell import HostShell
+from perdure.harness.skills import Skills
 from perdure.models import as_model
 
 DEFAULT_FOLDER = ".perdure/workspace"
@@ -80,7 +81,9 @@ class Workspace(Capability):
         shared = Folder(self.folder, None)
         names = [name for name in _files(shared, "subagents", False) if _declares(name)]
         paths = [self.folder / name for name in names]
-        return [*self._tooling, self._remembering, subagents.declared(paths, agent, self._tooling)]
+        skills = Skills(self.folder / shared.spelt("skills"), source="workspace", optional=True)
+        children = subagents.declared(paths, agent, self._tooling)
+        return [*self._tooling, self._remembering, skills, children]
 
     def instructions(self, context: Context) -> str:
         folder = self._reach(context)

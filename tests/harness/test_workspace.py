@@ -207,6 +207,14 @@ def test_a_turns_facts_are_written_once_whichever_commit_crashes(ws, scribe):
         assert logged(next(ws.glob(f"users/u{number}-*"))) == ["- FACT one", "- FACT two"]
 
 
+def test_a_skill_that_is_added_to_the_folder_is_offered(ws, scribe, start):
+    chat = start(**QUIET)("a", "ann")
+    put(ws, {"skills/tea/SKILL.md": "---\nname: tea\ndescription: Brewing.\n---\nBoil water."})
+
+    assert use(chat, "load_skill_through_path", skillId="tea_workspace").endswith("Boil water.")
+    assert "tea_workspace: Brewing." in scribe.requests[-1][0].text
+
+
 def test_a_declared_sub_agent_works_in_its_users_part_with_the_tools_that_it_names(ws, start):
     saved = "\ufeff\r\n---\r\nDescription: Reads.\r\ntools: read_file, list_files\r\n---\r\nRead."
     put(ws, {"Subagents/Reader.MD": saved, "Subagents/README.md": "About these."})
