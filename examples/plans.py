@@ -21,7 +21,7 @@ async def scripted(messages):
     *_, latest, hint = messages
     if subtask := re.search(r"^Subtask (\d+)", hint.text, re.MULTILINE):
         yield ToolCall(
-            "finish_subtask", {"subtask_idx": subtask[1], "subtask_outcome": "It went well."}
+            "finish_subtask", {"subtask_idx": int(subtask[1]), "subtask_outcome": "It went well."}
         )
     elif "No subtask is open" in hint.text:
         yield ToolCall("finish_plan", {"state": "done", "outcome": "2.0 is out."})
