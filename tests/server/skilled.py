@@ -17,6 +17,7 @@ from perdure import (
     GenerateOptions,
     Image,
     ModelError,
+    NoteEntry,
     ThinkingChunk,
     ToolContext,
     tool,
@@ -26,6 +27,7 @@ from perdure.testing import FunctionModel, ToolCall
 
 SVG = b"""<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 4 2">
 <script>alert(1)</script><circle cx="2" cy="1" r=".8" fill="teal"/></svg>"""
+MARKUP = "<img src=x onerror=alert(1)> **bold**"
 LONG_WAIT = 600
 BOOKING = {
     "type": "object",
@@ -92,6 +94,21 @@ def draw():
     ]
 
 
+def tick(step: int, context: ToolContext) -> None:
+    states = ["done"] * step + ["in_progress", "todo", "abandoned"]
+    rows = zip(["Pack", MARKUP, "Fly"], states, strict=False)
+    entries = [NoteEntry(label=label, state=state) for label, state in rows]
+    context.show("Trip", entries, topic="plan")
+
+
+def remark(context: ToolContext) -> None:
+    found = [NoteEntry(label="guide.md", detail=MARKUP, state="0.82"), NoteEntry(label="faq.md")]
+    context.show("From the handbook", found, topic="sources")
+    context.show("40 earlier messages were summed up.", topic="compaction")
+    context.show(f"The search failed. {MARKUP}", topic="sources", warning=True)
+    context.show("Something else", found, topic="constructor")
+
+
 @tool(idempotent=True)
 def fetch() -> str:
     raise ModelError("the shop is busy", status=429, retry_after=LONG_WAIT)
@@ -134,6 +151,10 @@ async def reply(messages):
             yield ToolCall("wire", {"account": int(account)})
         case ["delegate", payee]:
             yield ToolCall("call_clerk", {"message": f"pay {payee}"})
+        case ["tick", step]:
+            yield ToolCall("tick", {"step": int(step)})
+        case ["remark"]:
+            yield ToolCall("remark")
         case ["fetch"]:
             yield ToolCall("fetch")
         case ["busy", path] if not Path(path).exists():
@@ -161,7 +182,7 @@ def _clerk():
 SKILLED = Agent(
     "skilled",
     model=FunctionModel(reply),
-    tools=[book, pay, bid, wire, draw, fetch, _clerk()],
+    tools=[book, pay, bid, wire, draw, fetch, tick, remark, _clerk()],
     hooks=[censor],
     options=GenerateOptions(execution=ExecutionConfig(initial_backoff=0.05)),
     tool_execution=ExecutionConfig(max_attempts=2),

@@ -137,3 +137,16 @@ def test_an_envelope_says_whether_a_custom_event_is_required(required):
     envelope = Envelope.of("log", record)
 
     assert (envelope.type, envelope.required) == ("custom/noted", required)
+
+
+def test_a_note_is_an_item_in_the_snapshot_and_in_the_changes(skilled):
+    mirror = Mirror(skilled.snapshot())
+    with skilled.stream() as stream:
+        skilled.submit("tick 1")
+        for frame in stream.through("turn/completed"):
+            mirror.apply(frame)
+
+    [note] = [each["note"] for each in mirror.view["items"] if each["kind"] == "note"]
+    assert (note["text"], note["topic"], note["warning"]) == ("Trip", "plan", False)
+    assert note["entries"][0] == {"label": "Pack", "detail": None, "state": "done"}
+    assert mirror.view == comparable(skilled.snapshot())

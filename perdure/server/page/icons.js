@@ -21,6 +21,7 @@ const PATHS = {
   plus: "M12 5v14M5 12h14",
   question: `${RING}M9.5 9.7a2.5 2.5 0 1 1 3.6 2.2c-.7.4-1.1.9-1.1 1.6M12 16.6v.1`,
   right: "m9.5 6 6 6-6 6",
+  ring: RING,
   screen: "M5 5h14a2 2 0 0 1 2 2v7a2 2 0 0 1-2 2H5a2 2 0 0 1-2-2V7a2 2 0 0 1 2-2M8 20h8M12 16v4",
   send: "M12 19V5m-6 6 6-6 6 6",
   shield: "M12 3 5 6v5.5c0 4.5 3 7.8 7 9.5 4-1.7 7-5 7-9.5V6zM9 12l2.2 2.2L15 10",
@@ -28,6 +29,7 @@ const PATHS = {
   stop: `${RING}M5.7 5.7l12.6 12.6`,
   sun: `${spot(12, 12, 3.8)}M12 3v1.5M12 19.5V21M3 12h1.5M19.5 12H21M5.6 5.6l1.1 1.1M17.3 17.3l1.1 1.1M5.6 18.4l1.1-1.1M17.3 6.7l1.1-1.1`,
   trash: "M4 7h16M9.5 7V4.5h5V7M6 7l1 13h10l1-13M10 11v5M14 11v5",
+  underWay: `${RING}${spot(12, 12, 2.6)}${spot(12, 12, 0.9)}`,
 };
 
 export function icon(name) {

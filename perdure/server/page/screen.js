@@ -118,6 +118,8 @@ export class Screen {
     const { item, turn } = change;
     if (item?.role === "assistant" && item.status === "completed" && textOf(item)) {
       announce(excerpt(textOf(item), ANNOUNCED_CHARS));
+    } else if (item?.note?.warning) {
+      announce(excerpt(item.note.text, ANNOUNCED_CHARS));
     } else if (turn && turn.status !== "queued") {
       announce(t(`status.${turn.status}`));
     } else if (change.op === "retry") {

@@ -68,6 +68,18 @@ export default {
   "media.save": "Download",
   "media.reload": "Not loaded. Try again",
 
+  "note.plain": "Note",
+  "note.warning": "Warning",
+  "note.sources": "Sources",
+  "note.sources.count": "Sources · {count}",
+  "note.compaction": "Earlier messages were summed up for the model",
+  "note.plan": "Plan",
+  "note.plan.count": "{done} of {count} done",
+  "subtask.todo": "To do",
+  "subtask.in_progress": "In progress",
+  "subtask.done": "Done",
+  "subtask.abandoned": "Abandoned",
+
   "status.idle": "No turns yet",
   "status.queued": "Queued",
   "status.running": "Working",

@@ -67,6 +67,18 @@ export default {
   "media.save": "下载",
   "media.reload": "加载失败，重试",
 
+  "note.plain": "备注",
+  "note.warning": "警告",
+  "note.sources": "来源",
+  "note.sources.count": "来源 · {count}",
+  "note.compaction": "已为模型总结较早的消息",
+  "note.plan": "计划",
+  "note.plan.count": "已完成 {done}/{count}",
+  "subtask.todo": "待办",
+  "subtask.in_progress": "进行中",
+  "subtask.done": "已完成",
+  "subtask.abandoned": "已放弃",
+
   "status.idle": "尚未开始",
   "status.queued": "排队中",
   "status.running": "进行中",
