@@ -94,7 +94,7 @@ class AnthropicModel(HttpAdapter["AsyncAnthropic"]):
             for t in request.tools
         ]
         if self._cache:
-            mark_for_cache(system or tools, messages)
+            mark_for_cache(system or tools, messages, request.messages[-1])
         thinking = _thinking(request, version)
         budget = thinking.get("budget_tokens", 0)
         max_tokens = options.max_tokens or (32_000 if version >= 4 else 8192)

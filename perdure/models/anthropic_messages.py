@@ -5,7 +5,7 @@ from typing import Any
 
 from perdure.models.context import IMAGE_TYPES, placeholder
 from perdure.projections.media import Base64Source, Image, UrlSource
-from perdure.projections.messages import Block, Message, Text, Thinking, ToolResult, ToolUse
+from perdure.projections.messages import INPUT_KIND, Block, Message, Text, Thinking, ToolResult, ToolUse
 
 Wire = dict[str, Any]
 
@@ -26,12 +26,14 @@ def wire_messages(messages: Sequence[Message]) -> tuple[list[Wire], list[Wire]]:
     return system, turns
 
 
-def mark_for_cache(preamble: list[Wire], turns: list[Wire]) -> None:
+def mark_for_cache(preamble: list[Wire], turns: list[Wire], last: Message) -> None:
     """Marks the end of what all sessions share, of this request, and of the one before it.
 
     A mark finds an entry only 20 blocks back, which a reply with many calls can exceed.
     """
     asked = [turn["content"] for turn in turns if turn["role"] == "user"]
+    if asked and last.metadata.get(INPUT_KIND) == "hint":  # the next request may lack it
+        asked[-1] = asked[-1][:-1]
     for blocks in filter(None, [preamble, *asked[-2:]]):
         blocks[-1]["cache_control"] = {"type": "ephemeral"}
 

@@ -114,7 +114,8 @@ def _current_turn(messages: Sequence[Message]) -> tuple[str, list[Message], list
         if message.role == "user" and INPUT_KIND not in message.metadata:
             since = messages[index + 1 :]
             results = [each for each in since if each.role == "tool"]
-            return message.text, results, [each for each in since if each.role == "user"]
+            said = [m for m in since if m.metadata.get(INPUT_KIND) in ("steer", "inject")]
+            return message.text, results, said
     return "", [], []
 
 

@@ -105,6 +105,14 @@ async def test_the_shared_start_and_the_last_two_requests_are_marked_for_the_cac
     assert json.dumps(body).count("cache_control") == 3  # four is the limit
 
 
+async def test_a_hint_at_the_end_stays_out_of_the_cache(server):
+    hint = message("user", "Go on.").model_copy(update={"metadata": {"chat_input_kind": "hint"}})
+
+    [turn] = (await sent(server, AnthropicModel(NEW), HELLO, hint))["messages"]
+
+    assert ["cache_control" in each for each in turn["content"]] == [True, False]
+
+
 SAMPLING = {"temperature": 0, "top_p": 0.5, "top_k": 3}
 FORCED = {"type": "tool", "name": "weather"}
 OPTIONS = [

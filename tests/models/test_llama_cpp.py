@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 from perdure import Agent, Runtime, ToolSchema, ToolUse
+from perdure.actors.agent.model import is_overflow
 from perdure.models import as_model
 from perdure.testing import FunctionModel, ToolCall
 from tests.models.asking import CITY, PNG, ask, failure, message, result
@@ -91,6 +92,7 @@ async def test_a_context_that_is_too_long_fails_for_good(name):
     error = await failure(as_model(name), message("user", "word " * 2000))
 
     assert (error.status, error.transient) == (400, False)
+    assert is_overflow(error)
 
 
 @pytest.mark.parametrize("name", NAMES)

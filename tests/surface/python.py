@@ -16,7 +16,9 @@ from pydantic import BaseModel
 MODULES = [
     "perdure",
     "perdure.declarative",
+    "perdure.harness",
     "perdure.hooks",
+    "perdure.knowledge",
     "perdure.mcp",
     "perdure.models",
     "perdure.operations",
