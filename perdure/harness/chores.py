@@ -56,7 +56,8 @@ async def in_portions(
     """Gives `ask` each portion's text and last message. Portions shrink to what the model takes."""
     room, start = PORTION_TOKENS, 0
     while start < len(messages):
-        lines, used = [], 0
+        lines: list[str] = []
+        used = 0
         for message in messages[start:]:
             size = tokens_in(line := _as_line(message, room))
             if lines and used + size > room:

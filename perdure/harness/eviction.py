@@ -91,7 +91,8 @@ class Eviction(Capability):
 
 def _keep(context: Context, text: str) -> tuple[str, int]:
     """The id of the list of pieces, and how many characters they hold."""
-    pieces, kept, room = [], 0, limits.KEPT_BYTES_PER_CALL - 2**20
+    pieces: list[str] = []
+    kept, room = 0, limits.KEPT_BYTES_PER_CALL - 2**20
     while kept < len(text) and len(pieces) < limits.CUSTOM_EVENTS_PER_CALL // 2:
         piece = text[kept : kept + PIECE_CHARS]
         if (room := room - len(packed := zlib.compress(piece.encode(), 1))) < 0:

@@ -5,7 +5,15 @@ from typing import Any
 
 from perdure.models.context import IMAGE_TYPES, placeholder
 from perdure.projections.media import Base64Source, Image, UrlSource
-from perdure.projections.messages import INPUT_KIND, Block, Message, Text, Thinking, ToolResult, ToolUse
+from perdure.projections.messages import (
+    INPUT_KIND,
+    Block,
+    Message,
+    Text,
+    Thinking,
+    ToolResult,
+    ToolUse,
+)
 
 Wire = dict[str, Any]
 
