@@ -5,15 +5,20 @@ unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: install demo test simulate chaos lint bench
 
-install: .venv/.installed
+# Once these stamps exist, only `bench` needs the network.
+install: .venv/.installed .venv/.embedder
 
-# Once this stamp exists, only `bench` needs the network.
 .venv/.installed: pyproject.toml
 	$(PYTHON) -m venv .venv
 	$(BIN)/python -m pip install --quiet --editable '.[all,dev]'
 	touch $@
 
-demo: install
+# The tests' embedding model, 90 MB, goes to Hugging Face's cache.
+.venv/.embedder: .venv/.installed
+	$(BIN)/python -c 'from perdure.knowledge import LocalEmbedder; LocalEmbedder().embed(["ready"])'
+	touch $@
+
+demo: .venv/.installed
 	$(BIN)/perdure serve
 
 # A file's tests share a runtime, so they stay in one process. A folder's do too, if kept in order.
