@@ -18,6 +18,7 @@ SUFFIXES = (".txt", ".text", ".rst", *_MARKDOWN, ".pdf")
 
 _FRONT_MATTER = re.compile(r"---\n(?!\n).*?\n(---|\.\.\.)(\n|$)", re.DOTALL)
 _HEADING_CHARS = 120
+_BREAKS = ("\n\n", "\n", ". ", "。", " ")
 
 
 class Section(NamedTuple):
@@ -47,7 +48,23 @@ def cut(whole: Iterable[Section], tokens: int, overlap: int) -> list[Section]:
     from semantic_text_splitter import TextSplitter
 
     splitter = TextSplitter.from_callback(tokens_in, tokens, overlap=overlap)
-    return [each._replace(text=part) for each in whole for part in splitter.chunks(each.text)]
+    return [
+        each._replace(text=part)
+        for each in whole
+        for block in _blocks(each.text, 32 * tokens)
+        for part in splitter.chunks(block)
+    ]
+
+
+def _blocks(text: str, most: int) -> Iterator[str]:
+    """The splitter's work grows with the square of a stretch that has no break."""
+    start = 0
+    while (end := start + most) < len(text):
+        breaks = (text.rfind(each, start + most // 2, end) for each in _BREAKS)
+        end = next((at + 1 for at in breaks if at >= 0), end)
+        yield text[start:end]
+        start = end
+    yield text[start:]
 
 
 def _tidy(text: str) -> str:

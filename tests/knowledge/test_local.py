@@ -22,6 +22,7 @@ from perdure.knowledge import (
     OpenAIEmbedder,
     Retrieval,
     RetrieveConfig,
+    passages,
     settings,
 )
 from tests.knowledge.stand_ins import KEY
@@ -133,6 +134,13 @@ def test_the_end_of_a_long_text_is_found(base):
 
     assert "flowerpot" in base.retrieve("Where is the spare key?")[0].text
     assert max(len(text) for _, text in everything(base)) <= 4 * 160
+
+
+def test_text_without_a_break_is_cut_whole():
+    text = "数据库迁移" * 4000 + "x" * 20_000
+    parts = passages.cut(passages.sections(text, markdown=False), 160, 0)
+
+    assert "".join(each.text for each in parts) == text
 
 
 def locked():
