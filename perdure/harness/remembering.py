@@ -103,7 +103,8 @@ class Remembering(Capability):
             if facts := await self._ask(context, prompt, EXTRACT, "memory"):
                 await asyncio.to_thread(diary.add, first_tokens(facts, MEMORY_TOKENS), last.id)
 
-        await chores.in_portions(messages, extract)
+        said = [each for each in messages if chores.RETRIEVED not in each.metadata]
+        await chores.in_portions(said, extract)
 
     async def _ask(self, context: Context, prompt: str, instructions: str, purpose: str) -> str:
         reply = await context.generate(

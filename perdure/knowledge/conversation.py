@@ -4,10 +4,8 @@ from collections.abc import Sequence
 from itertools import zip_longest
 
 from perdure.actors.text import excerpt
+from perdure.harness.chores import RETRIEVED
 from perdure.projections.messages import INPUT_KIND, Message
-
-RETRIEVED = "_retrieved"
-"""The metadata key of a message that holds retrieved text."""
 
 QUERY_CHARS = 2000
 HISTORY_MESSAGES = 10

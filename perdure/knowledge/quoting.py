@@ -9,9 +9,9 @@ from perdure.actors.agent.context import Context
 from perdure.actors.agent.hooks import Hook, PostActing, PreCall, PreReasoning, PreSummary, hook
 from perdure.actors.agent.window import is_request
 from perdure.actors.text import excerpt, storable
+from perdure.harness.chores import RETRIEVED
 from perdure.knowledge.clients import ERROR_CHARS, explained
 from perdure.knowledge.contracts import Document
-from perdure.knowledge.conversation import RETRIEVED
 from perdure.projections.extensions import NoteEntry
 from perdure.projections.messages import INPUT_KIND, Message
 

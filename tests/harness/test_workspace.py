@@ -9,6 +9,7 @@ from perdure import Approve, ConfigurationError, TurnFailedError
 from perdure.cli.loading import load_agents
 from perdure.cli.starting import write_starter
 from perdure.harness import Workspace
+from perdure.knowledge import Document, Retrieval
 from perdure.testing import LocalRuntime
 from tests.harness.scribe import Scribe, calls, notes, use
 from tests.support import is_running, wait_until
@@ -187,6 +188,19 @@ def test_facts_go_to_the_daily_log_at_once_and_to_memory_when_it_is_due(
     chat.call("Back")
     assert (ws / "MEMORY.md").read_text() == "- FACT one\n- FACT two\n"
     assert (scribe.chores.count("flush"), scribe.chores.count("consolidation")) == (5, 2)
+
+
+def test_retrieved_text_is_not_taken_for_what_the_user_said(ws, scribe):
+    class Library:
+        async def retrieve(self, query, config):
+            return [Document(text="FACT from a book", score=1)]
+
+    agent = scribe.agent(Workspace(ws), Retrieval(Library()))
+    with LocalRuntime([agent]) as runtime:
+        runtime.call(agent, "FACT mine")
+
+    assert "from a book" in scribe.requests[-1][-1].text
+    assert logged(ws) == ["- FACT mine"]
 
 
 def test_a_flush_that_fails_is_shown_and_made_up_for(ws, scribe, start):
