@@ -9,7 +9,7 @@ from perdure import Approve, ConfigurationError, TurnFailedError
 from perdure.cli.loading import load_agents
 from perdure.cli.starting import write_starter
 from perdure.harness import Workspace
-from perdure.knowledge import Document, Retrieval
+from perdure.knowledge import Document, Knowledge, Retrieval
 from perdure.testing import LocalRuntime
 from tests.harness.scribe import Scribe, calls, notes, use
 from tests.support import is_running, wait_until
@@ -191,8 +191,8 @@ def test_facts_go_to_the_daily_log_at_once_and_to_memory_when_it_is_due(
 
 
 def test_retrieved_text_is_not_taken_for_what_the_user_said(ws, scribe):
-    class Library:
-        async def retrieve(self, query, config):
+    class Library(Knowledge):
+        def search(self, query, config):
             return [Document(text="FACT from a book", score=1)]
 
     agent = scribe.agent(Workspace(ws), Retrieval(Library()))

@@ -105,12 +105,12 @@ async def test_the_shared_start_and_the_last_two_requests_are_marked_for_the_cac
     assert json.dumps(body).count("cache_control") == 3  # four is the limit
 
 
-async def test_a_hint_at_the_end_stays_out_of_the_cache(server):
+async def test_a_hint_after_results_stays_out_of_the_cache(server):
     hint = message("user", "Go on.").model_copy(update={"metadata": {"chat_input_kind": "hint"}})
 
-    [turn] = (await sent(server, AnthropicModel(NEW), HELLO, hint))["messages"]
+    *_, turn = (await sent(server, AnthropicModel(NEW), *CALLED, hint))["messages"]
 
-    assert ["cache_control" in each for each in turn["content"]] == [True, False]
+    assert ["cache_control" in each for each in turn["content"][-2:]] == [True, False]
 
 
 SAMPLING = {"temperature": 0, "top_p": 0.5, "top_k": 3}
