@@ -200,6 +200,8 @@ def _matches(wanted: list[re.Pattern[str] | None], parts: list[str]) -> bool:
 
 
 def _encoded(text: str) -> bytes:
+    if "\0" in text:  # reading would refuse the file
+        raise InputError("A text file cannot hold the character NUL. Leave it out.")
     _check_size(len(data := storable(text).encode()))
     return data
 

@@ -16,6 +16,7 @@ from perdure.harness.files import Entry
 USERS = "users"
 STATE = ".state"
 SHARED = ("agents.md", "knowledge", "skills", "subagents")
+_KINDS = dict.fromkeys((*SHARED, "memory"), "folder") | {"agents.md": "file", "memory.md": "file"}
 _HIDDEN = re.compile(rf"{USERS}|{re.escape(STATE)}|memory_index\.db.*", re.IGNORECASE)
 
 
@@ -44,6 +45,7 @@ class Folder:
             raise InputError(f"{path} is shared between users, and so cannot be changed.")
         if real.is_dir():
             raise InputError(f"{path} is a folder.")
+        self._check_new_name(real)
         real.parent.mkdir(parents=True, exist_ok=True)
         mode = real.stat().st_mode if real.exists() else None
         disk.replace(real, data, draft=self.home / STATE / disk.DRAFT)  # a name out of reach
@@ -101,6 +103,19 @@ class Folder:
         if parts is None or private or (parts and _HIDDEN.fullmatch(parts[0])):
             raise InputError(f"{path!r:.200} leads out of this session's part of the workspace.")
         return real
+
+    def _check_new_name(self, real: Path) -> None:
+        """No tool removes a file, so one that keeps the prompt from being read would stay."""
+        new = next((each for each in reversed([real, *real.parents]) if not each.exists()), None)
+        if new is None:
+            return
+        if not new.parent.is_dir():
+            raise InputError(f"{new.parent.name} is a file, and no folder.")
+        if twin := find(new.parent, new.name):
+            raise InputError(f"There is already a {twin.name} here. Spell {new.name} that way.")
+        kind = "file" if new == real else "folder"
+        if new.parent == self.home.resolve() and _KINDS.get(new.name.casefold(), kind) != kind:
+            raise InputError(f"A {kind} cannot have the name {new.name} here. Choose another.")
 
     def _base(self, path: PurePosixPath) -> Path:
         return self._root if path.parts and path.parts[0].casefold() in SHARED else self.home

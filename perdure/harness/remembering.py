@@ -110,6 +110,7 @@ class Remembering(Capability):
         reply = await context.generate(
             prompt, instructions=instructions, model=self._model, purpose=purpose
         )
+        reply = reply.replace("\0", "")  # which would make a memory file unreadable
         return "" if reply.strip("-`*\"'. \n").upper() == NO_REPLY else reply.strip()
 
     async def _diary(self, context: Context) -> Diary:

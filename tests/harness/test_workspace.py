@@ -125,6 +125,26 @@ def test_the_file_tools(ws, start):
     assert "no tool" in use(chat, "execute", command="true").lower()
 
 
+@pytest.mark.parametrize(
+    ("path", "content", "advice"),
+    [
+        ("memory.md", "x", "already a MEMORY.md"),
+        ("Knowledge/b.md", "x", "already a knowledge"),
+        ("knowledge/knowledge.md", "x", "already a KNOWLEDGE.md"),
+        ("MEMORY.md", "a\0b", "NUL"),
+        ("MEMORY.md/a", "x", "MEMORY.md is a file"),
+        ("memory", "x", "A file cannot have the name"),
+    ],
+)
+def test_no_write_leaves_the_workspace_unreadable(ws, start, path, content, advice):
+    put(ws, {"MEMORY.md": "- Old", "knowledge/KNOWLEDGE.md": "Known"})
+    chat = start()()
+
+    assert advice in use(chat, "write_file", path=path, content=content)
+    chat.call("FACT one")
+    assert (logged(ws), notes(chat)) == (["- FACT one"], [])
+
+
 def test_no_path_or_link_leaves_the_folder(ws, start):
     chat, outside = start(**QUIET)(), ws.parent / "outside.txt"
     links = {"file": outside, "up": ws.parent, "new": ws.parent / "new", ".draft": outside}
