@@ -9,7 +9,7 @@ from perdure.actors.agent.hooks import Compactable, ContextOverflow, PreContext,
 from perdure.actors.agent.model import Model
 from perdure.actors.errors import ConfigurationError
 from perdure.harness import chores
-from perdure.harness.documents import first_tokens, tagged
+from perdure.harness.documents import first_tokens, tagged, tokens_in
 from perdure.models import as_model
 from perdure.projections.messages import Message
 
@@ -58,7 +58,7 @@ class Compaction(Capability):
         self._keep = keep_messages
         self._model = None if model is None else as_model(model)
         self._summary_tokens = max(int(min(SUMMARY_TOKENS, self._most_tokens / 4)), 1)
-        self._instructions = f"{instructions} Use at most {self._summary_tokens // 2 + 1} words."
+        self._instructions = instructions
 
     @hook(PreContext, ContextOverflow, priority=100)
     async def choose_cut(self, event: Compactable) -> None:
@@ -67,6 +67,8 @@ class Compaction(Capability):
             event.cut = self._cut(messages, sizes, min(sum(sizes), self._most_tokens) / 2)
         elif len(messages) >= self._most_messages or sum(sizes) >= self._most_tokens:
             event.cut = self._cut(messages, sizes, self._most_tokens / 2)
+        if event.cut == 1 and self._fitting_summary(event) is not None:
+            event.cut = 0  # nothing would get shorter
 
     def _cut(self, messages: Sequence[Message], sizes: list[int], room: float) -> int:
         tails = list(accumulate(reversed(sizes)))[::-1]
@@ -76,28 +78,39 @@ class Compaction(Capability):
             at for at in starts if tails[at] <= room and len(tails) - at + 1 < self._most_messages
         ]
         enough = [at for at in fitting if len(messages) - at >= self._keep]
-        cut = (enough[-1:] or fitting[:1] or starts[-1:] or [0])[0]
-        return 0 if cut == 1 and chores.is_summary(messages[0]) else cut
+        return (enough[-1:] or fitting[:1] or starts[-1:] or [0])[0]
+
+    def _summary_room(self, event: Compactable) -> int:
+        """After an overflow it must shrink too, or it alone could fill a small model for good."""
+        if not isinstance(event, ContextOverflow):
+            return self._summary_tokens
+        quarter = sum(map(chores.size_of, event.messages)) // 4
+        return min(self._summary_tokens, max(quarter, chores.LEAST_TOKENS))
+
+    def _fitting_summary(self, event: Compactable) -> str | None:
+        """The summary so far, unless there is none or it has to be summed up itself."""
+        text = (first := event.messages[0]).text.removeprefix(PREFACE)
+        fits = chores.is_summary(first) and tokens_in(text) <= self._summary_room(event)
+        return text if fits else None
 
     # Hooks between the two, such as a workspace's, see what is about to go.
     @hook(PreContext, ContextOverflow, priority=300)
     async def sum_up(self, event: Compactable) -> None:
         if not event.cut or event.summary:
             return
-        older, summary = event.messages[: event.cut], ""
-        if chores.is_summary(older[0]):
-            older, summary = older[1:], older[0].text.removeprefix(PREFACE)
+        summary, most = self._fitting_summary(event) or "", self._summary_room(event)
+        older = event.messages[bool(summary) : event.cut]
 
         async def extend(conversation: str, _: Message) -> None:
             nonlocal summary
             parts = [tagged("summary", summary), tagged("conversation", conversation)]
             reply = await event.context.generate(
                 "\n\n".join(parts[not summary :]),
-                instructions=self._instructions,
+                instructions=f"{self._instructions} Use at most {most // 2 + 1} words.",
                 model=self._model,
                 purpose="compaction",
             )
-            if not (summary := first_tokens(reply.strip(), self._summary_tokens)):
+            if not (summary := first_tokens(reply.strip(), most)):
                 raise ValueError("The model's summary is empty.")
 
         async with chores.optional(event.context, "The context was not compacted"):

@@ -94,6 +94,17 @@ def test_an_overflow_compacts_once_in_portions_that_the_model_takes():
         assert chat.call("Shorter, then.").text == "Noted."
 
 
+def test_a_summary_that_fills_the_model_is_shortened():
+    class Wordy(Scribe):
+        def _chore(self, kind, prompt):
+            return ["Much was said.\n" * 330]
+
+    agent = Wordy(most_chars=5000).agent(Compaction(trigger_messages=5, keep_messages=2))
+    with LocalRuntime([agent]) as runtime:
+        chat = runtime.session(agent, "a")
+        assert {chat.call("word " * 20).text for _ in range(6)} == {"Noted."}
+
+
 def test_a_summary_that_fails_is_shown_and_tried_at_the_next_step():
     scribe = Scribe()
     agent = scribe.agent(Compaction(trigger_messages=3, keep_messages=1))
