@@ -54,9 +54,9 @@ async def optional(context: Context, otherwise: str) -> AsyncIterator[None]:
 
 
 async def in_portions(
-    messages: Sequence[Message], ask: Callable[[str, Message], Awaitable[None]]
+    messages: Sequence[Message], ask: Callable[[str, Message, int], Awaitable[None]]
 ) -> None:
-    """Gives `ask` each portion's text and last message. Portions shrink to what the model takes."""
+    """Gives `ask` each portion's text, last message and room, which shrinks on an overflow."""
     room, start = PORTION_TOKENS, 0
     while start < len(messages):
         lines: list[str] = []
@@ -68,12 +68,17 @@ async def in_portions(
             lines.append(line)
             used += size
         try:
-            await ask("\n".join(lines), messages[start + len(lines) - 1])
+            await ask("\n".join(lines), messages[start + len(lines) - 1], room)
             start += len(lines)
         except ModelError as error:
-            if not is_overflow(error) or room <= LEAST_TOKENS:
-                raise
-            room = max(min(room, used) // 2, LEAST_TOKENS)
+            room = less_room(error, room, used)
+
+
+def less_room(error: ModelError, room: int, used: int) -> int:
+    """The tokens to try next. Raises the error if fewer cannot help."""
+    if not is_overflow(error) or room <= LEAST_TOKENS:
+        raise error
+    return max(min(room, used) // 2, LEAST_TOKENS)
 
 
 def _as_line(message: Message, room: int) -> str:

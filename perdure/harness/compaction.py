@@ -101,7 +101,7 @@ class Compaction(Capability):
         summary, most = self._fitting_summary(event) or "", self._summary_room(event)
         older = event.messages[bool(summary) : event.cut]
 
-        async def extend(conversation: str, _: Message) -> None:
+        async def extend(conversation: str, *_: object) -> None:
             nonlocal summary
             parts = [tagged("summary", summary), tagged("conversation", conversation)]
             reply = await event.context.generate(

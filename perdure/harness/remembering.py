@@ -7,10 +7,10 @@ from collections.abc import Callable, Sequence
 from perdure.actors.agent.capabilities import Capability
 from perdure.actors.agent.context import Context
 from perdure.actors.agent.hooks import Compactable, ContextOverflow, PostCall, PreContext, hook
-from perdure.actors.agent.model import Model
+from perdure.actors.agent.model import Model, ModelError
 from perdure.harness import chores
 from perdure.harness.diary import Diary
-from perdure.harness.documents import first_tokens, tagged
+from perdure.harness.documents import first_tokens, tagged, tokens_in
 from perdure.harness.folders import Folder
 from perdure.models.demo import NO_REPLY
 from perdure.projections.messages import Message
@@ -75,13 +75,17 @@ class Remembering(Capability):
 
     async def consolidate(self, event: PostCall) -> None:
         async with chores.optional(event.context, "MEMORY.md was not brought up to date"):
-            diary = await self._diary(event.context)
-            backlog = await asyncio.to_thread(diary.backlog, self._rest or 0, 2 * MEMORY_TOKENS)
-            if backlog:
+            diary, room = await self._diary(event.context), 2 * MEMORY_TOKENS
+            while backlog := await asyncio.to_thread(diary.backlog, self._rest or 0, room):
                 prompt = f"{tagged('memory', backlog.memory)}\n\n{tagged('entries', backlog.news)}"
-                reply = await self._ask(event.context, prompt, CONSOLIDATE, "consolidation")
+                try:
+                    reply = await self._ask(event.context, prompt, CONSOLIDATE, "consolidation")
+                except ModelError as error:
+                    room = chores.less_room(error, room, tokens_in(backlog.news))
+                    continue
                 memory = first_tokens(f"{reply}\n", MEMORY_TOKENS) if reply else backlog.memory
                 await asyncio.to_thread(diary.consolidate, backlog, memory)
+                return
 
     async def _first_unflushed(self, context: Context, messages: Sequence[Message]) -> int:
         start = int(bool(messages) and chores.is_summary(messages[0]))
@@ -94,12 +98,13 @@ class Remembering(Capability):
     async def _flush(self, context: Context, messages: Sequence[Message]) -> None:
         diary = await self._diary(context)
 
-        def known() -> str:
-            memory = first_tokens(diary.memory(), MEMORY_TOKENS)
-            return tagged("known", f"{memory}\n{diary.today()[-RECENT_CHARS:]}")
+        def known(room: int) -> str:
+            memory = first_tokens(diary.memory(), min(MEMORY_TOKENS, room))
+            return tagged("known", f"{memory}\n{diary.today()[-min(RECENT_CHARS, room) :]}")
 
-        async def extract(conversation: str, last: Message) -> None:
-            prompt = f"{await asyncio.to_thread(known)}\n\n{tagged('conversation', conversation)}"
+        async def extract(conversation: str, last: Message, room: int) -> None:
+            before = await asyncio.to_thread(known, room)
+            prompt = f"{before}\n\n{tagged('conversation', conversation)}"
             if facts := await self._ask(context, prompt, EXTRACT, "memory"):
                 await asyncio.to_thread(diary.add, first_tokens(facts, MEMORY_TOKENS), last.id)
 

@@ -233,6 +233,18 @@ def test_a_flush_that_fails_is_shown_and_made_up_for(ws, scribe, start):
     assert logged(ws) == ["- FACT one", "- FACT two"]
 
 
+def test_a_small_model_takes_notes_although_the_logs_have_outgrown_it(ws, scribe, start):
+    today = f"memory/{time.strftime('%Y-%m-%d', time.gmtime())}.md"
+    put(ws, {today: "- FACT old\n" + "Some prose.\n" * 500})
+    chat, scribe.most_chars = start()(), 3000
+    for _ in range(4):
+        chat.call("Hello")
+    chat.call("FACT new")
+
+    assert (logged(ws), notes(chat)) == (["- FACT old", "- FACT new"], [])
+    assert (ws / "MEMORY.md").read_text().startswith("- FACT old\n")
+
+
 def test_a_turns_facts_are_written_once_whichever_commit_crashes(ws, scribe):
     agent = scribe.agent(Workspace(ws, consolidate_seconds=None))
     for number, runtime in enumerate(crashing(agent)):
