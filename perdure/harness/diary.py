@@ -5,6 +5,7 @@ import time
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from typing import NamedTuple
+from zlib import crc32
 
 from pydantic import BaseModel, ValidationError
 
@@ -19,6 +20,7 @@ _MARK = re.compile(r"<!-- through (\S+) -->")
 class _Progress(BaseModel):
     at: float = 0
     read: dict[str, int] = {}  # how many bytes of each log MEMORY.md covers
+    sums: dict[str, int] = {}  # of those bytes, since an edit above them moves the new entries
 
 
 class Backlog(NamedTuple):
@@ -64,16 +66,20 @@ class Diary:
             return None
         sizes = self._sizes()
         after = _Progress(
-            at=time.time(), read={p: n for p, n in progress.read.items() if p in sizes}
+            at=time.time(),
+            read={p: n for p, n in progress.read.items() if p in sizes},
+            sums={p: n for p, n in progress.sums.items() if p in sizes},
         )
         for path, size in sizes.items():
-            start = done if (done := after.read.get(path, 0)) <= size else 0
-            if start < size:
-                whole = self._folder.read(path)[start:].decode(errors="ignore")
+            if (done := after.read.get(path, 0)) != size:
+                data = self._folder.read(path)
+                start = done if crc32(data[:done]) == after.sums.get(path) else 0
+                whole = data[start:].decode(errors="ignore")
                 part = first_tokens(whole, max(room, 0))
                 news.append(f"{path}:\n{_MARK.sub('', part)}")
                 room -= tokens_in(part)
                 after.read[path] = size if part == whole else start + len(part.encode())
+                after.sums[path] = crc32(data[: after.read[path]])
                 if part != whole:
                     after.at = progress.at
                     break

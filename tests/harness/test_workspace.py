@@ -210,6 +210,15 @@ def test_facts_go_to_the_daily_log_at_once_and_to_memory_when_it_is_due(
     assert (scribe.chores.count("flush"), scribe.chores.count("consolidation")) == (5, 2)
 
 
+def test_facts_reach_memory_after_their_log_was_edited(ws, start):
+    chat, log = start(consolidate_seconds=0)(), "memory/2026-01-05.md"
+    for text in ("A wrong line.\n- FACT one\n", "- FACT one\n- FACT two\n- FACT three\n"):
+        put(ws, {log: text})
+        chat.call("Hello")
+
+    assert "FACT two" in (ws / "MEMORY.md").read_text()
+
+
 def test_retrieved_text_is_not_taken_for_what_the_user_said(ws, scribe):
     class Library(Knowledge):
         def search(self, query, config):
