@@ -5,6 +5,7 @@ import logging
 import os
 from collections.abc import Iterator
 from datetime import UTC, datetime
+from functools import partial
 from itertools import islice
 from pathlib import Path
 
@@ -69,8 +70,13 @@ class Workspace(Capability):
         model = None if memory_model is None else as_model(memory_model)
         self._tooling: list[Capability] = [FileTools(self._reach), Recalling(self._reach)]
         self._tooling += [HostShell(self._reach, shell_approval)] if shell else []
-        self._remembering = Remembering(
-            self._reach, model, flush_before_compact, flush_after_call, consolidate_seconds
+        self._before_compact = flush_before_compact
+        self._remembering = partial(
+            Remembering,
+            self._reach,
+            model,
+            after_call=flush_after_call,
+            consolidate_seconds=consolidate_seconds,
         )
 
     def index(self, user: str | None = None) -> MemoryIndex:
@@ -83,7 +89,9 @@ class Workspace(Capability):
         paths = [self.folder / name for name in names]
         skills = Skills(self.folder / shared.spelt("skills"), source="workspace", optional=True)
         children = subagents.declared(paths, agent, self._tooling)
-        return [*self._tooling, self._remembering, skills, children]
+        # An agent with a window is never compacted, and may have no hook for that.
+        remembering = self._remembering(before_compact=self._before_compact and not agent.window)
+        return [*self._tooling, remembering, skills, children]
 
     def instructions(self, context: Context) -> str:
         folder = self._reach(context)

@@ -232,6 +232,15 @@ def test_retrieved_text_is_not_taken_for_what_the_user_said(ws, scribe):
     assert logged(ws) == ["- FACT mine"]
 
 
+def test_an_agent_with_a_window_can_have_a_workspace(ws, scribe):
+    agent = scribe.agent(Workspace(ws), window=2)
+    with LocalRuntime([agent]) as runtime:
+        for n in range(4):
+            runtime.session(agent, "a").call(f"FACT {n}")
+
+    assert logged(ws) == [f"- FACT {n}" for n in range(4)]
+
+
 def test_a_flush_that_fails_is_shown_and_made_up_for(ws, scribe, start):
     chat, scribe.broken = start()(), {"flush"}
     assert chat.call("FACT one").text == "Noted."
