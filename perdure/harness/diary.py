@@ -1,5 +1,6 @@
 """One user's memory files: the daily logs of facts, and MEMORY.md. All of this blocks."""
 
+import os
 import re
 import time
 from contextlib import suppress
@@ -9,6 +10,7 @@ from zlib import crc32
 
 from pydantic import BaseModel, ValidationError
 
+from perdure.actors.errors import InputError
 from perdure.eventstore.files import disk
 from perdure.harness.documents import decoded, first_tokens, tokens_in
 from perdure.harness.folders import STATE, Folder
@@ -47,8 +49,7 @@ class Diary:
     def marks(self, since: float) -> set[str]:
         """The ids of the messages through which facts were written, since about then."""
         first = self._log_of(datetime.fromtimestamp(since, UTC) - timedelta(days=1))
-        logs = (path for path in self._sizes() if path >= first)
-        return {id for path in logs for id in _MARK.findall(self._folder.text(path))}
+        return {id for path in self._sizes(first) for id in _MARK.findall(self._folder.text(path))}
 
     def add(self, facts: str, through: str) -> None:
         """The facts and their mark are one write, so that a crash leaves both or neither."""
@@ -97,11 +98,19 @@ class Diary:
     def _log_of(self, moment: datetime) -> str:
         return f"{self._logs}/{moment:%Y-%m-%d}.md"
 
-    def _sizes(self) -> dict[str, int]:
-        if not self._folder.resolve(self._logs).is_dir():
+    def _sizes(self, first: str = "") -> dict[str, int]:
+        """Of the logs from `first` on. Each turn asks, so earlier days must cost little."""
+        if not (real := self._folder.resolve(self._logs)).is_dir():
             return {}
-        entries = self._folder.entries(self._logs, recursive=False)
-        return {path: n for path, n in entries if n and _LOG.fullmatch(path.rpartition("/")[2])}
+        sizes = {}
+        with os.scandir(real) as entries:
+            for each in entries:
+                if (path := f"{self._logs}/{each.name}") >= first and _LOG.fullmatch(each.name):
+                    with suppress(InputError):  # a link that leads out
+                        file = self._folder.resolve(path) if each.is_symlink() else each
+                        if file.is_file() and (size := file.stat().st_size):
+                            sizes[path] = size
+        return dict(sorted(sizes.items()))
 
     def _read_progress(self) -> _Progress:
         with suppress(FileNotFoundError, ValidationError):  # then all the logs are read again

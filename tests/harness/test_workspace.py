@@ -219,6 +219,17 @@ def test_facts_reach_memory_after_their_log_was_edited(ws, start):
     assert "FACT two" in (ws / "MEMORY.md").read_text()
 
 
+def test_a_turn_does_not_look_at_each_earlier_days_log(ws, start, monkeypatch):
+    put(ws, {f"memory/2020-01-{day:02}.md": "- Old" for day in range(1, 4)})
+    chat, paths, realpath = start()(), [], os.path.realpath
+    chat.call("FACT one")
+    monkeypatch.setattr(os.path, "realpath", lambda p, **kw: paths.append(p) or realpath(p, **kw))
+    chat.call("FACT two")
+
+    assert paths
+    assert "2020-01" not in str(paths)
+
+
 def test_retrieved_text_is_not_taken_for_what_the_user_said(ws, scribe):
     class Library(Knowledge):
         def search(self, query, config):
