@@ -1,7 +1,6 @@
 """What a context reaches of the agent's process: its models, and the session's memory."""
 
 import asyncio
-import time
 from collections.abc import Sequence
 
 from perdure.actors.agent.custom import Ledger
@@ -11,6 +10,7 @@ from perdure.actors.agent.model import Model, ModelError, ModelRequest, is_overf
 from perdure.actors.agent.retries import Policy
 from perdure.actors.agent.streaming import describe_failure, stream_reply
 from perdure.actors.errors import ConfigurationError
+from perdure.eventstore.events import now_ms
 from perdure.projections.events import ModelConsulted
 from perdure.projections.messages import Message
 
@@ -45,7 +45,7 @@ class AgentServices:
 async def _attempt(
     model: Model, request: ModelRequest, policy: Policy, purpose: str, ledger: Ledger
 ) -> str | Exception:
-    start, usage, error = _now(), None, None
+    start, usage, error = now_ms(), None, None
     result: str | Exception
     try:
         reply = await stream_reply(model, request, "", lambda *_: None, policy.seconds)
@@ -55,11 +55,12 @@ async def _attempt(
     name = name_of(model)
     ledger.add(
         ModelConsulted(
-            purpose=purpose, model=name, started_at=start, ended_at=_now(), usage=usage, error=error
+            purpose=purpose,
+            model=name,
+            started_at=start,
+            ended_at=now_ms(),
+            usage=usage,
+            error=error,
         )
     )
     return result
-
-
-def _now() -> int:
-    return int(time.time() * 1000)

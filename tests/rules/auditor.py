@@ -28,6 +28,7 @@ class Auditor:
         self.workers = {}
         self.may_start = set()
         self.settled = set()
+        self.summed_up = set()
         self.sequential = set()
         self.expiry = {}
         self.not_before = {}
@@ -42,6 +43,9 @@ class Auditor:
     def read(self, entry):
         assert entry.seq == self.state.seq + 1, "promise 3: the log has a gap"
         self.state = evolve(self.state, entry)
+        if isinstance(entry.payload, ev.ContextCompacted):
+            older = self.context.messages[: entry.payload.removed]
+            self.summed_up |= {result.id for each in older for result in each.tool_results}
         self.context.apply(entry)
         self._check_calls(entry.payload, entry.at)
         self._check_messages(entry)
@@ -63,7 +67,7 @@ class Auditor:
         assert state.working_messages == len(messages)
         if not calls:
             results = {result.id for each in messages for result in each.tool_results}
-            assert results == self.settled, "a result never reached the context"
+            assert results == self.settled - self.summed_up, "a result never reached the context"
         assert {each.request_id for each in state.pending if each.asked_by} == self.shown.keys()
         assert state.usage == sum(self.usage.values(), Usage()), "usage does not add up"
         if state.status == "suspended":
@@ -142,6 +146,8 @@ class Auditor:
         match entry.payload:
             case ev.AssistantMessage(message=said) | ev.ToolFinished(message=said) if said.usage:
                 self.usage[entry.turn_id] = spent + said.usage
+            case ev.ModelConsulted(usage=usage) if usage:
+                self.usage[entry.turn_id] = spent + usage
             case ev.TurnStopped(usage=usage):
                 assert (usage or Usage()) == spent, "a turn's usage does not add up"
 

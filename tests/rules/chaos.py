@@ -24,6 +24,7 @@ from perdure.actors.effects import (
 from perdure.actors.errors import InputError, StateError
 from perdure.actors.session.commands import Activated
 from perdure.projections import events as ev
+from perdure.projections.extensions import Note
 from perdure.projections.family import Parent
 from perdure.projections.messages import Message, Thinking, Usage
 from perdure.projections.permissions import Rule
@@ -83,6 +84,8 @@ class Chaos:
         roll = self.random.random()
         if roll < 0.05 and not effect.dispatch.chunks:
             return Prepared(0, (NOTE, self._screening()))
+        if roll < 0.08 and not effect.dispatch.chunks:
+            return Prepared(0, self._compaction())
         if roll < 0.12:
             thoughts.append(Thinking(thinking="hm "))
             return Streamed(effect.dispatch.chunks, Fragment("hm ", thinking=True))
@@ -149,6 +152,19 @@ class Chaos:
         replaced = tuple(each.id for each in last if each.role == "user")
         messages = tuple(Message.user("screened") for _ in range(self.random.randrange(3)))
         return ev.HookDecided(point="PreCall", changed_by=(), replaced=replaced, messages=messages)
+
+    def _compaction(self):
+        context = working_context(self.story.entries)
+        cuts = [at for at, each in enumerate(context) if at and each.role != "tool"]
+        usage = Usage(input_tokens=self.random.randrange(100))
+        events = [
+            ev.ModelConsulted(purpose="", model="m", started_at=1, ended_at=2, usage=usage),
+            ev.NoteShown(note=Note(text="Summed up.")),
+        ]
+        for cut in self.random.sample(cuts, min(len(cuts), 1)):
+            summary, first = Message.user("So far"), context[cut].id
+            events.append(ev.ContextCompacted(summary=summary, first_kept=first, removed=cut))
+        return (*events, ev.HookDecided(point="PreContext", changed_by=()))
 
     def _maybe(self, value):
         return self.random.choice([None, value])

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import contextvars
+import math
 import re
 from functools import partial
 
@@ -16,6 +17,7 @@ from perdure import (
     tool,
 )
 from perdure.actors.agent.delegation import AgentTool
+from perdure.harness import Compaction
 from perdure.hooks import PostActing, PreCall, hook
 from perdure.projections.family import Delegate
 from perdure.projections.messages import Usage
@@ -26,11 +28,13 @@ HISTORY = contextvars.ContextVar("history")
 QUICK = ExecutionConfig(timeout=2, max_attempts=2, initial_backoff=0.1)
 
 
-async def model(messages, helpers=()):
+async def model(messages, helpers=(), most=math.inf):
     history = HISTORY.get()
     random = history.random
     history.checker.model_called(messages)
     history.crash_point("before a reply")
+    if len(messages) > most:
+        raise ModelError("context length exceeded", status=400)
     for _ in range(random.randrange(3)):
         yield f"word{random.randrange(1000)} "
         await asyncio.sleep(random.random() * 0.03)
@@ -47,6 +51,12 @@ async def model(messages, helpers=()):
             yield ToolCall(each.name)
     else:
         yield "Done"
+
+
+async def summing_up(_):
+    await asyncio.sleep(HISTORY.get().random.random() * 0.05)
+    HISTORY.get().crash_point("within a reply")
+    yield "So far"
 
 
 def brief(history, name, messages):
@@ -123,10 +133,13 @@ async def linger(event: PostActing):
 TOOLS = [pay, look, refund, block, confirm, outside]
 
 
-def agent(name, hooks=(), helpers=()):
+def agent(name, hooks=(), helpers=(), most=math.inf):
+    """A context of more than `most` messages overflows, and is compacted."""
+    compaction = Compaction(keep_messages=2, model=FunctionModel(summing_up))
     return Agent(
         name,
-        model=FunctionModel(partial(model, helpers=[each.name for each in helpers])),
+        model=FunctionModel(partial(model, helpers=[each.name for each in helpers], most=most)),
+        capabilities=[compaction] * (most < math.inf),
         tools=[*TOOLS, *helpers],
         hooks=hooks,
         permissions=Permissions(approval_timeout=1.5),
@@ -137,6 +150,7 @@ def agent(name, hooks=(), helpers=()):
 
 
 AGENTS = [agent("clerk", hooks) for hooks in ([], [], [screen, linger])]
+AGENTS.append(agent("clerk", [screen], most=5))
 RUNNER = agent("runner")
 DEPUTY = agent("deputy", helpers=[RUNNER.as_tool()])
 DESK = AgentTool(RUNNER, Delegate(agent="runner", member="desk"), name="ask_desk")
