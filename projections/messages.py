@@ -19,6 +19,9 @@ INPUT_KIND = "chat_input_kind"
 FINISH_REASON = "finish_reason"
 """The metadata key that says `length` if a reply reached the model's limit of tokens."""
 
+RETRIEVED = "_retrieved"
+"""The metadata key of a message that holds retrieved text, which nobody has said."""
+
 STRUCTURED_OUTPUT = "_structured_output"
 """The metadata key of a reply's validated value."""
 

@@ -14,9 +14,6 @@ from perdure.actors.text import describe_error, excerpt
 from perdure.harness.documents import tokens_in
 from perdure.projections.messages import INPUT_KIND, Message
 
-RETRIEVED = "_retrieved"
-"""The metadata key of a message that holds retrieved text, which nobody has said."""
-
 PORTION_TOKENS = 24_000
 LEAST_TOKENS = 200
 TOOL_CHARS = 4000  # of a call's arguments, and of its result

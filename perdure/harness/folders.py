@@ -15,6 +15,7 @@ from perdure.harness.files import Entry
 
 USERS = "users"
 STATE = ".state"
+NAME_BYTES = 255
 SHARED = ("agents.md", "knowledge", "skills", "subagents")
 _KINDS = dict.fromkeys((*SHARED, "memory"), "folder") | {"agents.md": "file", "memory.md": "file"}
 _HIDDEN = re.compile(rf"{USERS}|{re.escape(STATE)}|memory_index\.db.*", re.IGNORECASE)
@@ -95,11 +96,15 @@ class Folder:
         given = PurePosixPath(os.path.normpath(path))
         if given.is_absolute() or "\0" in path:
             raise InputError(f"{path!r:.200} must be a path relative to the workspace.")
+        if any(len(os.fsencode(part)) > NAME_BYTES for part in given.parts):
+            raise InputError(f"A file's or a folder's name has {NAME_BYTES} bytes at most.")
         base = self._base(given)
         real, top = Path(os.path.realpath(base / given)), Path(os.path.realpath(base))
         parts = real.relative_to(top).parts if real.is_relative_to(top) else None
         # A link from the shared parts must not show a user what belongs to the root's sessions.
-        private = base != self.home and not (parts and parts[0].casefold() in SHARED)
+        first = parts[0].casefold() if parts else ""
+        alias = str(given).casefold() == "agents.md" and first not in ("memory.md", "memory")
+        private = base != self.home and first not in SHARED and not alias  # such as CLAUDE.md
         if parts is None or private or (parts and _HIDDEN.fullmatch(parts[0])):
             raise InputError(f"{path!r:.200} leads out of this session's part of the workspace.")
         return real

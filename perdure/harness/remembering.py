@@ -13,7 +13,7 @@ from perdure.harness.diary import Diary
 from perdure.harness.documents import first_tokens, tagged, tokens_in
 from perdure.harness.folders import Folder
 from perdure.models.demo import NO_REPLY
-from perdure.projections.messages import Message
+from perdure.projections.messages import RETRIEVED, Message
 
 FLUSHED = "memory_flushed"
 """The metadata key of a reply through which facts are in the daily log."""
@@ -108,7 +108,7 @@ class Remembering(Capability):
             if facts := await self._ask(context, prompt, EXTRACT, "memory"):
                 await asyncio.to_thread(diary.add, first_tokens(facts, MEMORY_TOKENS), last.id)
 
-        said = [each for each in messages if chores.RETRIEVED not in each.metadata]
+        said = [each for each in messages if RETRIEVED not in each.metadata]
         await chores.in_portions(said, extract)
 
     async def _ask(self, context: Context, prompt: str, instructions: str, purpose: str) -> str:

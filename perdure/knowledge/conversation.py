@@ -4,8 +4,7 @@ from collections.abc import Sequence
 from itertools import zip_longest
 
 from perdure.actors.text import excerpt
-from perdure.harness.chores import RETRIEVED
-from perdure.projections.messages import INPUT_KIND, Message
+from perdure.projections.messages import INPUT_KIND, RETRIEVED, Message
 
 QUERY_CHARS = 2000
 HISTORY_MESSAGES = 10

@@ -9,11 +9,10 @@ from perdure.actors.agent.context import Context
 from perdure.actors.agent.hooks import Hook, PostActing, PreCall, PreReasoning, PreSummary, hook
 from perdure.actors.agent.window import is_request
 from perdure.actors.text import excerpt, storable
-from perdure.harness.chores import RETRIEVED
 from perdure.knowledge.clients import ERROR_CHARS, explained
 from perdure.knowledge.contracts import Document
 from perdure.projections.extensions import NoteEntry
-from perdure.projections.messages import INPUT_KIND, Message
+from perdure.projections.messages import INPUT_KIND, RETRIEVED, Message
 
 LATE = 900
 """The hooks' priority. What other hooks redact or refuse must not reach a service first."""

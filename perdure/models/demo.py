@@ -8,7 +8,7 @@ from perdure.actors.agent.context import ToolContext
 from perdure.actors.agent.model import ModelRequest, ToolCallChunk
 from perdure.actors.agent.tools import tool
 from perdure.actors.text import excerpt
-from perdure.projections.messages import INPUT_KIND, Message, Usage
+from perdure.projections.messages import INPUT_KIND, RETRIEVED, Message, Usage
 
 NO_REPLY = "NO_REPLY"
 CHAR_SECONDS = 0.012
@@ -47,7 +47,8 @@ class DemoModel:
         if (first := request.messages[0]).role == "system" and f"answer {NO_REPLY}" in first.text:
             yield NO_REPLY  # its stock phrases would be taken for facts
             return
-        command, results, guidance = _current_turn(request.messages)
+        messages = [each for each in request.messages if RETRIEVED not in each.metadata]
+        command, results, guidance = _current_turn(messages)
         name = command.split()[0].lower() if command and request.tools else ""
         calls: list[_Call] = []
         if name == "/slow":
@@ -63,7 +64,7 @@ class DemoModel:
         elif name == "/pay":
             text = f"Here is how it went: {_quote(results[-1].text)}"
         else:
-            text = _recollection(request.messages, command)
+            text = _recollection(messages, command)
         if guidance and not calls:
             text += f" Also noted: {'; '.join(_quote(each.text) for each in guidance)}"
 
