@@ -120,7 +120,7 @@ class CodedStore(EventStore):
     def __init__(self, raw: EventStore, codec: Codec) -> None:
         self.raw = raw
         self.codec = codec
-        self.url, self.local = raw.url, raw.local
+        self.url, self.local, self.annex = raw.url, raw.local, raw.annex
         self._coder = Coder(codec)
 
     async def activate(self, key: SessionKey, generation: int) -> LogInfo:
@@ -202,6 +202,9 @@ class CodedStore(EventStore):
 
     def ownership_lock(self) -> AbstractAsyncContextManager[None]:
         return self.raw.ownership_lock()
+
+    def lock(self, name: str) -> AbstractAsyncContextManager[None]:  # type: ignore[override]
+        return self.raw.lock(name)
 
     async def owner(self) -> Owner:
         return await self.raw.owner()

@@ -35,7 +35,7 @@ class FileLock:
 
 
 @asynccontextmanager
-async def exclusive(path: Path, timeout: float) -> AsyncIterator[None]:
+async def exclusive(path: Path, timeout: float | None) -> AsyncIterator[None]:
     """Hold a lock file, queueing in the kernel for at most `timeout` seconds."""
     lock = FileLock(path)
     if not lock.try_lock():
@@ -45,7 +45,7 @@ async def exclusive(path: Path, timeout: float) -> AsyncIterator[None]:
         except BaseException as error:
             # The thread cannot be called back, so give the lock up once it arrives.
             queued.add_done_callback(lambda _: lock.close())
-            if isinstance(error, TimeoutError):
+            if timeout and isinstance(error, TimeoutError):
                 raise TimeoutError(f"another process has held {path} for {timeout:g} s") from None
             raise
     try:

@@ -52,6 +52,7 @@ class SqliteStore(SqlStore):
         except RuntimeError as error:  # an unknown user's home, or a loop of links
             raise StoreError(f"Cannot find the store {path}: {error}") from None
         self.url = f"sqlite:///{self.path}"
+        self.annex = Path(f"{self.path}-annex")
         self._locks = Path(f"{self.path}-locks")
         self._write_lock = self._locks / "write"
         self._ownership = FileOwnership(self._locks, self._explained)

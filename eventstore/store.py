@@ -2,12 +2,14 @@
 
 import re
 from abc import ABC, abstractmethod
-from collections.abc import AsyncGenerator, Collection, Mapping, Sequence
-from contextlib import AbstractAsyncContextManager
+from collections.abc import AsyncGenerator, AsyncIterator, Collection, Mapping, Sequence
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from pathlib import Path
 from typing import Literal, NamedTuple
 
-from perdure.eventstore.errors import DamagedLogError
+from perdure.eventstore.errors import DamagedLogError, StoreError
 from perdure.eventstore.events import Record
+from perdure.eventstore.locks import exclusive
 
 PAGE = 512
 
@@ -101,6 +103,9 @@ class EventStore(ABC):
 
     local = True
     """Whether only one machine can reach it, so that all actors have to run there."""
+
+    annex: Path | None = None
+    """A folder beside it, for files that belong with it. It may not exist yet."""
 
     @property
     def name(self) -> str:
@@ -237,6 +242,18 @@ class EventStore(ABC):
                     *_, count, oldest = found.get(group) or Census(*group, 0, log.updated_at)
                     found[group] = Census(*group, count + 1, min(oldest, log.updated_at))
         return list(found.values())
+
+    @asynccontextmanager
+    async def lock(self, name: str) -> AsyncIterator[None]:
+        """Excludes all others who ask for this name, which is of letters, digits and hyphens.
+
+        The wait has no limit and can be cancelled. The death of the holder's process frees it.
+        """
+        if self.annex is None:
+            raise StoreError(f"The store {self.name} has no locks. Give the sandbox a guard.")
+        (folder := self.annex / "locks").mkdir(parents=True, exist_ok=True)
+        async with exclusive(folder / name, None):
+            yield
 
     async def size(self) -> int | None:
         """The bytes that the store takes, if it can tell."""

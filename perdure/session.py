@@ -7,11 +7,11 @@ from contextlib import aclosing
 from typing import Any, Self
 
 from perdure import following, nesting, reading
-from perdure.actors import limits
+from perdure.actors import limits, tidings
 from perdure.actors.agent.agent import Agent
 from perdure.actors.agent.capabilities import Bundle, Capability
 from perdure.actors.agent.custom import CustomEvent, as_stored
-from perdure.actors.agent.definition import reducers_of
+from perdure.actors.agent.definition import reducers_of, state_in
 from perdure.actors.agent.output import Output
 from perdure.actors.driver import Driver
 from perdure.actors.errors import InputError, StateError, StillStoppingError
@@ -32,7 +32,7 @@ from perdure.checks import (
 from perdure.events import Event
 from perdure.eventstore.events import new_id
 from perdure.eventstore.store import EventStore, LogInfo, SessionKey
-from perdure.projections.events import CUSTOM, Custom, decode, turn_key
+from perdure.projections.events import turn_key
 from perdure.projections.messages import InputKind
 from perdure.projections.replay import replay
 from perdure.projections.snapshot import DEFAULT_ITEMS, Snapshot
@@ -246,14 +246,7 @@ class AsyncSession:
         bundle = Bundle(capability)
         if not bundle.reducers:
             raise InputError(f"{bundle.name} has no reducer, and so no state.")
-        reducers = reducers_of(bundle)
-        states = reducers.initial()
-        if log := await self._describe():
-            types = {CUSTOM + each.event.type for each in bundle.reducers}
-            async for record in self._store.scan(log.id, after=0, through=log.head, types=types):
-                if isinstance(event := decode(record).payload, Custom):
-                    reducers.apply(states, event)
-        return states[bundle.name]
+        return await state_in(self._store, await self._describe(), bundle)
 
     async def fork(self, new_id: str, *, at: str | None = None) -> "AsyncSession":
         """Copy the history through the turn `at` into a new session.
@@ -266,6 +259,7 @@ class AsyncSession:
             raise StateError("This session has no finished turn to fork from.")
         fork = cmd.Fork(self._key, log.id, through)
         await send(self._driver, key, fork, f"fork:{log.id}:{through}")
+        await tidings.announce(self._store, key, log.id, forked=True)
         return AsyncSession(self._driver, key, self._user, self._definition)
 
     async def delete(self) -> bool:

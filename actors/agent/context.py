@@ -13,6 +13,7 @@ from perdure.actors.agent.custom import CustomEvent, Ledger
 from perdure.actors.agent.model import Model
 from perdure.actors.errors import ConfigurationError
 from perdure.actors.text import excerpt, storable
+from perdure.eventstore.store import EventStore, SessionKey
 from perdure.projections.events import MediaStored
 from perdure.projections.extensions import Note, NoteEntry, NoteShown
 from perdure.projections.messages import Message
@@ -24,6 +25,9 @@ class Services(Protocol):
     """What only the agent's own process has."""
 
     messages: Sequence[Message]
+    store: EventStore
+    key: SessionKey
+    log_id: str
 
     async def generate(
         self, prompt: Sequence[Message], model: Model | None, purpose: str, ledger: Ledger

@@ -21,6 +21,8 @@ from perdure.actors.agent.planning import Plan
 from perdure.actors.agent.retries import Policy
 from perdure.actors.agent.tools import Tool
 from perdure.actors.text import describe_error, storable
+from perdure.eventstore.store import EventStore, LogInfo
+from perdure.projections.events import CUSTOM, Custom, decode
 
 Tools = dict[str, Tool[..., Any]]
 
@@ -103,6 +105,17 @@ def reducers_of(root: Bundle) -> Reducers:
     stateful = [bundle for bundle in root.all() if bundle.reducers]
     initial = {bundle.name: bundle.capability.initial_state for bundle in stateful}
     return Reducers(initial, (each for bundle in stateful for each in bundle.reducers))
+
+
+async def state_in(store: EventStore, log: LogInfo | None, bundle: Bundle) -> Any:
+    """One capability's, from the log alone."""
+    reducers = reducers_of(bundle)
+    states, types = reducers.initial(), {CUSTOM + each.event.type for each in bundle.reducers}
+    if log:
+        async for record in store.scan(log.id, after=0, through=log.head, types=types):
+            if isinstance(event := decode(record).payload, Custom):
+                reducers.apply(states, event)
+    return states[bundle.name]
 
 
 def name_of(model: Model) -> str:

@@ -9,15 +9,18 @@ from perdure.actors.agent.memory import Memory
 from perdure.actors.agent.model import Model, ModelError, ModelRequest, is_overflow
 from perdure.actors.agent.retries import Policy
 from perdure.actors.agent.streaming import describe_failure, stream_reply
+from perdure.actors.effects import Order
 from perdure.actors.errors import ConfigurationError
 from perdure.eventstore.events import now_ms
+from perdure.eventstore.store import EventStore
 from perdure.projections.events import ModelConsulted
 from perdure.projections.messages import Message
 
 
 class AgentServices:
-    def __init__(self, agent: Definition, memory: Memory) -> None:
+    def __init__(self, agent: Definition, memory: Memory, store: EventStore, order: Order) -> None:
         self._agent = agent
+        self.store, self.key, self.log_id = store, order.key, order.log_id
         self.messages: Sequence[Message] = memory.messages
         self.media = memory.stored_media
 

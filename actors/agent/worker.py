@@ -12,6 +12,7 @@ from perdure.actors.agent.custom import Reducers
 from perdure.actors.agent.definition import Definition
 from perdure.actors.agent.hooks import HookError
 from perdure.actors.agent.jobs import Job
+from perdure.actors.agent.keeping import Keeping
 from perdure.actors.agent.line import JobLine
 from perdure.actors.agent.memory import Memory
 from perdure.actors.agent.reasoning import Step
@@ -70,6 +71,7 @@ class AgentWorker:
         self._settings = settings
         self._isolate = isolate
         self._desks: dict[str, _Desk] = {}
+        self._keeping = Keeping(agent.agent, store) if isinstance(agent, Definition) else None
         self._sweeper = asyncio.create_task(self._sweep())
 
     async def check(self) -> None:
@@ -92,8 +94,8 @@ class AgentWorker:
                 return await self.close()
 
     async def close(self) -> None:
-        if isinstance(self._agent, Definition):
-            await asyncio.gather(self._agent.close(), tools.flush())
+        if isinstance(self._agent, Definition) and self._keeping:
+            await asyncio.gather(self._agent.close(), self._keeping.close(), tools.flush())
 
     async def fill(self, order: Order) -> list[Report]:
         """Do what the order says. Returns with reports, or with none once it is out of date."""
@@ -172,7 +174,7 @@ class AgentWorker:
         order, memory = desk.order, desk.memory
         await memory.catch_up(order, effect.dispatch.seq)
         facts = (order.key.id, effect.turn_id, order.user, await agent.deps(), memory.ledger())
-        services = AgentServices(agent, memory)
+        services = AgentServices(agent, memory, self._store, order)
         if isinstance(effect, Reason):
             context = Context(*facts, _services=services)
             return await Step(agent, memory, effect, context, services, order.rules, job).run()

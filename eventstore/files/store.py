@@ -69,6 +69,7 @@ class FileStore(EventStore):
     def __init__(self, url: str) -> None:
         self.folder = _folder_of(url)
         self.url = self.folder.as_uri()
+        self.annex = self.folder / ".annex"
         self._logs = Logs(self.folder / _SESSIONS)
         self._ownership = FileOwnership(self.folder / _LOCKS, self._explained)
         self._calls: Batcher[Callable[[], Any], Any] = Batcher(self._call_all, CALLS_PER_TURN)

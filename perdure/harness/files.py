@@ -40,7 +40,15 @@ class Files(Protocol):
         """In order. With `recursive`, only files."""
         ...
 
+    def may_hold(self, path: str, text: str) -> Iterable[Entry]:
+        """The files at or below a path, in order. Those without this text may be left out."""
+        ...
+
     def locked(self) -> AbstractContextManager[None]: ...
+
+
+class OwnsFiles(Capability):
+    """It has file tools and a shell, so a workspace beside it gives none."""
 
 
 class FileTools(Capability):
@@ -128,7 +136,7 @@ class FileTools(Capability):
         files, wanted = self._files(context), glob if "/" in glob else f"**/{glob or '*'}"
 
         def matches() -> Iterator[str]:
-            for name in _globbed(files, path, wanted):
+            for name in _globbed(files.may_hold(path, pattern), path, wanted):
                 with suppress(InputError):  # it is no text
                     text = as_lines(decoded(files.read(name), name))
                     for number, line in enumerate(lines_of(text) if pattern in text else (), 1):
@@ -146,7 +154,7 @@ class FileTools(Capability):
             pattern: Such as notes/*.md. ** stands for any number of folders.
             path: The folder to start from.
         """
-        found = _globbed(self._files(context), path, pattern)
+        found = _globbed(self._files(context).entries(path, recursive=True), path, pattern)
         return fitted(found, lambda _: "Narrow the pattern.") or "No file matches."
 
     @tool(read_only=True, paths=["path"])
@@ -175,11 +183,11 @@ def fitted(lines: Iterable[str], advice: Callable[[int], str]) -> str:
     return "\n".join(shown)
 
 
-def _globbed(files: Files, folder: str, pattern: str) -> Iterator[str]:
+def _globbed(entries: Iterable[Entry], folder: str, pattern: str) -> Iterator[str]:
     wanted = [
         None if part == "**" else re.compile(translate(part)) for part in _parts(pattern) or ["*"]
     ]
-    for entry in files.entries(folder, recursive=True):
+    for entry in entries:
         parts = _parts(entry.path)
         if _matches(wanted, parts[min(len(_parts(folder)), len(parts) - 1) :]):
             yield entry.path

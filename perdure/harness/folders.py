@@ -75,6 +75,9 @@ class Folder:
             elif found.is_dir() and not (real / name).is_symlink():  # which could lead in a circle
                 yield from self.entries(each, recursive=True)
 
+    def may_hold(self, path: str, text: str) -> Iterator[Entry]:
+        return self.entries(path, recursive=True)
+
     @contextmanager
     def locked(self) -> Iterator[None]:
         """Held from reading a file to writing it back, so that no session's change is lost."""

@@ -17,7 +17,7 @@ from perdure.actors.errors import ConfigurationError
 from perdure.harness import subagents
 from perdure.harness.chores import check_counts
 from perdure.harness.documents import find, first_tokens, tagged
-from perdure.harness.files import FileTools
+from perdure.harness.files import FileTools, OwnsFiles
 from perdure.harness.folders import Folder
 from perdure.harness.index import MemoryIndex
 from perdure.harness.recalling import Recalling
@@ -68,8 +68,8 @@ class Workspace(Capability):
             logger.warning("%s has no AGENTS.md. 'perdure init' writes a starter.", self.folder)
         self._memory_tokens = max_context_tokens
         model = None if memory_model is None else as_model(memory_model)
-        self._tooling: list[Capability] = [FileTools(self._reach), Recalling(self._reach)]
-        self._tooling += [HostShell(self._reach, shell_approval)] if shell else []
+        self._tooling = [Recalling(self._reach), FileTools(self._reach)]
+        self._shell = [HostShell(self._reach, shell_approval)] if shell else []
         self._before_compact = flush_before_compact
         self._remembering = partial(
             Remembering,
@@ -88,10 +88,14 @@ class Workspace(Capability):
         names = [name for name in _files(shared, "subagents", False) if _declares(name)]
         paths = [self.folder / name for name in names]
         skills = Skills(self.folder / shared.spelt("skills"), source="workspace", optional=True)
-        children = subagents.declared(paths, agent, self._tooling)
+        sandboxed = any(isinstance(each, OwnsFiles) for each in agent.capabilities)
+        if sandboxed and self._shell:
+            raise ConfigurationError("A sandbox has its own execute. Drop the workspace's shell.")
+        tooling = [*self._tooling, *self._shell]
+        children = subagents.declared(paths, agent, tooling)
         # An agent with a window is never compacted, and may have no hook for that.
         remembering = self._remembering(before_compact=self._before_compact and not agent.window)
-        return [*self._tooling, remembering, skills, children]
+        return [*(tooling[:1] if sandboxed else tooling), remembering, skills, children]
 
     def instructions(self, context: Context) -> str:
         folder = self._reach(context)

@@ -120,7 +120,8 @@ class _Connection:
     scan = EventStore.scan
 
     def __init__(self, store: EventStore, use: Callable[..., Awaitable[Any]]) -> None:
-        self.local, self.ownership_lock = store.local, store.ownership_lock
+        self.local, self.annex, self.name = store.local, store.annex, store.name
+        self.ownership_lock, self.lock = store.ownership_lock, store.lock
         self._store = store
         self._use = use
 

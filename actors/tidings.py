@@ -1,0 +1,40 @@
+"""Telling an agent that keeps things outside the log of a fork or a deletion.
+
+Whoever deletes may lack the agent's code and keys, and the agent may not be running. So it is left
+a note, and reads those in order.
+"""
+
+import json
+import time
+from collections.abc import AsyncIterator
+from typing import NamedTuple
+
+from perdure.eventstore.store import EventStore, SessionKey
+
+
+class Tiding(NamedTuple):
+    key: SessionKey
+    log_id: str
+    """Of the log that is being deleted, or that `key` was forked from."""
+    forked: bool
+
+
+async def subscribe(store: EventStore, agent: str) -> None:
+    await store.write_notes({f"keeper:{agent}": "1"})
+
+
+async def announce(store: EventStore, key: SessionKey, log_id: str, forked: bool = False) -> None:
+    """A deletion is announced before it is committed, so a crash between the two loses none."""
+    if await store.notes([f"keeper:{key.agent}"]):
+        name = f"tiding:{key.agent}:{time.time_ns():020}:{log_id}"
+        await store.write_notes({name: json.dumps([key.id, log_id, forked])})
+
+
+async def unread(store: EventStore, agent: str) -> AsyncIterator[tuple[str, Tiding]]:
+    """Each with the name of its note."""
+    after = ""
+    while names := await store.note_names(f"tiding:{agent}:", after=after):
+        for name, text in sorted((await store.notes(names)).items()):
+            id, log_id, forked = json.loads(text)
+            yield name, Tiding(SessionKey(agent, id), log_id, forked)
+        after = names[-1]
