@@ -44,6 +44,7 @@ bench: .venv/.peers-installed
 	$(BIN)/python -m benchmarks.scale --soak 20 --json .cache/scale.json
 	$(BIN)/python -m benchmarks.plots .cache/systems.json .cache/scale.json --into .cache
 	$(BIN)/python -m benchmarks.fan_out
+	$(BIN)/python -m benchmarks.sandbox
 	$(BIN)/python -m benchmarks.streams
 	$(BIN)/python -m benchmarks.recovery
 	$(BIN)/python -m benchmarks.cluster

@@ -16,6 +16,12 @@ SOURCE = """
     def puppet(**options):
         return Agent("puppet", model=PUPPET.model, tools=PUPPET.tools, **options)
 
+    def coder(**options):
+        from perdure.sandbox import LocalSandbox
+        from tests.harness.scribe import Scribe
+
+        return Scribe().agent(LocalSandbox(**options))
+
     def saying(text, after_seconds=0):
         async def model(messages):
             await asyncio.sleep(after_seconds)

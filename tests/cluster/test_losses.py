@@ -1,10 +1,12 @@
 """Losing nodes and the head. `benchmarks/cluster.py` times it."""
 
 import contextlib
+import shutil
 
 import pytest
 
 from tests.cluster.nodes import Cluster
+from tests.harness.scribe import calls
 from tests.runtime.puppet import call, gate
 from tests.support import wait_until
 
@@ -51,6 +53,21 @@ def test_the_turns_of_a_lost_node_go_on_elsewhere(cluster, new_driver, stage, ho
     node.wait_until_gone()
     assert driver("[types(chat(id)) for id in ids]") == logs
     assert driver("chat('new').call('hi').text") == "Heard: hi"
+
+
+def test_a_lost_nodes_session_finds_its_sandbox_on_another(cluster, new_driver, tmp_path):
+    while len(cluster.workers) < 2:
+        cluster.add()
+    driver, disk = new_driver(), tmp_path / "disk"
+    driver.open(f"[coder(folder={str(disk)!r})]")
+    run = "runtime.session('notes', 'a').call(message).text"
+    driver(run, message=calls(("execute", {"command": "echo kept > file"})))
+    [actor] = cluster.actors("AgentActor")
+
+    cluster.node_of(actor.pid).kill()
+    shutil.rmtree(disk)
+
+    assert driver(run, message=calls(("read_file", {"path": "file"}))) == "kept"
 
 
 def test_a_replica_waits_for_a_node_and_its_loss_holds_up_no_other(cluster, new_driver, stage):

@@ -22,6 +22,7 @@ MODULES = [
     "perdure.mcp",
     "perdure.models",
     "perdure.operations",
+    "perdure.sandbox",
     "perdure.server",
     "perdure.stores",
     "perdure.teams",
