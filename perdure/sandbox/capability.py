@@ -8,15 +8,15 @@ import shlex
 from abc import abstractmethod
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from contextlib import asynccontextmanager
-from contextvars import ContextVar
 from itertools import takewhile
 from pathlib import Path
+from types import MethodType
 from typing import Annotated, Any, Literal, TypedDict, Unpack, get_args
 
 from pydantic import Field
 
 from perdure.actors.agent.agent import Agent
-from perdure.actors.agent.capabilities import Bundle, Capability
+from perdure.actors.agent.capabilities import Capability
 from perdure.actors.agent.context import Context, ToolContext
 from perdure.actors.agent.custom import reducer
 from perdure.actors.agent.hooks import PostCall, hook
@@ -27,7 +27,7 @@ from perdure.actors.errors import ConfigurationError, InputError
 from perdure.actors.text import describe_error, storable
 from perdure.eventstore.store import EventStore, LogInfo
 from perdure.harness import chores, processes
-from perdure.harness.files import Files, FileTools, OwnsFiles
+from perdure.harness.files import FileTools, OwnsFiles
 from perdure.harness.workspace import Workspace
 from perdure.sandbox.archives import Source, checked_path
 from perdure.sandbox.box import Box, SandboxError
@@ -42,8 +42,6 @@ Scope = Literal["session", "user", "agent", "global"]
 COMMAND_CHARS = 30_000  # Linux takes 128 KiB in one argument
 CALL_SECONDS = 2 * processes.LONGEST_SECONDS  # waiting for the guard counts
 UNSAVED = "The sandbox's files were not saved"
-
-_FILES: ContextVar[Files] = ContextVar("files")
 
 
 class SandboxOptions(TypedDict, total=False):
@@ -151,7 +149,7 @@ class _Tools(Capability):
             options.get("keep_snapshots", 20),
             options.get("max_snapshot_bytes", 256 * 2**20),
         )
-        on_files = Bundle(FileTools(_files_in_use)).tools
+        on_files = [each for each in vars(FileTools).values() if isinstance(each, Tool)]
         tools = [tool(self.execute), *map(self._inside, on_files)]
         self.tools = [tool(each, sequential=True, timeout=CALL_SECONDS) for each in tools]
         self._names = {each.name for each in tools}
@@ -179,16 +177,17 @@ class _Tools(Capability):
         return await self._call(context, run, changes=True)
 
     def _inside(self, plain: Tool[..., Any]) -> Tool[..., Any]:
-        @functools.wraps(plain.function)
-        async def inside(*values: Any, context: ToolContext, **arguments: Any) -> str:
+        @functools.wraps(plain.function)  # so it has that method's parameters, `self` first
+        async def inside(_: object, *values: Any, context: ToolContext, **arguments: Any) -> str:
             async def run(visit: Visit) -> str:
-                _FILES.set(BoxFiles(visit.contents))
-                work = asyncio.to_thread(plain.function, *values, context=context, **arguments)
+                files = BoxFiles(visit.contents)
+                method = MethodType(plain.function, FileTools(lambda _: files))
+                work = asyncio.to_thread(method, *values, context=context, **arguments)
                 return str(await see_through(asyncio.ensure_future(work)))
 
             return await self._call(context, run, changes=not plain.read_only)
 
-        return tool(inside, **plain._options)
+        return tool(MethodType(inside, self), **plain._options)
 
     async def _call(
         self, context: Context, run: Callable[[Visit], Awaitable[str]], changes: bool
@@ -248,10 +247,6 @@ async def _save(visit: Visit) -> str:
     except Exception as error:
         return f"{UNSAVED}, so this change may be lost. {describe_error(error)}"
     return ""
-
-
-def _files_in_use(_: Context) -> Files:
-    return _FILES.get()
 
 
 def _check(options: SandboxOptions) -> None:
