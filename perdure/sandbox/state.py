@@ -52,7 +52,8 @@ class Marker(BaseModel):
     turn: str = ""
     seen: str | None = None  # the latest snapshot, when the files were last restored or saved
     snapshot: str | None = None  # the one that they come from
-    fingerprint: str = ""  # of the files in that
+    saving: str | None = None  # one made of them, which storage may or may not have taken
+    fingerprint: str = ""  # of the files in `snapshot`
     ephemeral: list[str] = []
     copied: list[str] = []  # from the workspace
     copied_hash: str = ""

@@ -92,7 +92,7 @@ class Visit:
             return
         if not self.shared and state.key and state.key != self._shelf.key:
             await self._shelf.adopt(state.key, state.snapshot)
-        names = await self._shelf.names()
+        names = await self._names()
         branch: Branch = "A"
         stale = bool(names) and number_of(names[-1]) > number_of(self._marker.seen)
         if not (self._marker.ready if self.box.supplied else found and not stale):
@@ -111,6 +111,14 @@ class Visit:
         self._context.emit(
             Started(key=key, branch=branch, instance=instance, snapshot=marker.snapshot)
         )
+
+    async def _names(self) -> list[str]:
+        """Of the snapshots. One whose save was cut off must not pass for someone else's."""
+        marker, names = self._marker, await self._shelf.names()
+        if marker.saving in names:
+            marker.seen = marker.snapshot = marker.saving
+            marker.saving, marker.fingerprint = None, ""
+        return names
 
     async def _rebuild(self, names: list[str]) -> Branch:
         was = self._marker
@@ -180,9 +188,9 @@ class Visit:
         if (snapshots := self._shelf.snapshots) is None:
             return
         marker, (paths, fingerprint) = self._marker, await self._listing()
-        if fingerprint != marker.fingerprint:
+        if marker.saving or fingerprint != marker.fingerprint:
             archive = await self.contents.pack(paths, self._spec.most_bytes)
-            latest = max(map(number_of, await self._shelf.names()), default=0)
+            latest = max(map(number_of, await self._names()), default=0)
             if latest > number_of(marker.seen):
                 raise SandboxError("Someone else has saved this sandbox meanwhile.")
             name = await asyncio.to_thread(archives.name_for, number_of(marker.seen) + 1, archive)
@@ -190,8 +198,11 @@ class Visit:
                 await asyncio.to_thread(archives.check, name, archive, self._spec.most_bytes)
             except DamagedArchiveError as error:
                 raise SandboxError(f"The snapshot could not be restored: {error}.") from None
+            marker.saving = name
+            await self._remember()
             await snapshots.put(self._shelf.key, name, archive)
-            marker.seen, marker.snapshot, marker.fingerprint = name, name, fingerprint
+            marker.seen = marker.snapshot = name
+            marker.saving, marker.fingerprint = None, fingerprint
             await self._remember()
             await self._shelf.trim(self._spec.keep)
         state: SandboxState = self._context.state("Sandbox")

@@ -229,3 +229,17 @@ async def test_a_lease_is_released_once():
 def test_a_wrong_setting_is_refused(define, advice):
     with pytest.raises(ConfigurationError, match=advice):
         define()
+
+
+class Unanswered(FolderSnapshots):
+    async def put(self, key, name, archive):
+        await super().put(key, name, archive)
+        if archives.number_of(name) in (1, 3):
+            raise TimeoutError
+
+
+def test_a_save_whose_answer_is_lost_costs_no_later_file(bench, tmp_path):
+    chat = bench.start(LocalSandbox(snapshots=Unanswered(tmp_path / "kept"), save="call"))
+    chat.call(calls(*(("execute", {"command": f"touch {name}"}) for name in "abc")))
+
+    assert (sh(chat, "ls"), branches(chat)) == ("a\nb\nc", "DA")
