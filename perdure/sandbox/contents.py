@@ -50,7 +50,8 @@ class Contents:
 
     async def unpack(self, archive: bytes, *, replace: bool = True) -> None:
         kept = "" if replace else "--skip-old-files"
-        await self.run(f"tar -xz --no-same-owner {kept}", archive)
+        # Otherwise tar makes a folder read-only as soon as it meets a path outside it.
+        await self.run(f"tar -xzp --no-same-owner --delay-directory-restore {kept}", archive)
 
     async def remove(self, paths: Iterable[str]) -> None:
         await self.run("xargs -0r rm -f --", "".join(f"{path}\0" for path in paths).encode())

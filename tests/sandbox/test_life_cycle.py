@@ -243,3 +243,11 @@ def test_a_save_whose_answer_is_lost_costs_no_later_file(bench, tmp_path):
     chat.call(calls(*(("execute", {"command": f"touch {name}"}) for name in "abc")))
 
     assert (sh(chat, "ls"), branches(chat)) == ("a\nb\nc", "DA")
+
+
+def test_read_only_folders_and_modes_are_restored(bench):
+    chat = bench.start(LocalSandbox())
+    sh(chat, "mkdir v1 v1.2; touch v1/a; ln -s /usr v1/link; chmod 666 v1/a; chmod 555 v1")
+    lose_files(bench)
+
+    assert sh(chat, "stat -c %a v1 v1/a; readlink v1/link") == "555\n666\n/usr"
