@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import hashlib
+import os
 import posixpath
 from collections.abc import Collection, Iterable
 from shlex import quote
@@ -15,6 +16,8 @@ from perdure.sandbox.box import Box, SandboxError, checked
 LISTING_BYTES = 64 * 2**20
 
 _REFUSED = 66  # the exit code of a script that finds the model's path wrong
+# Without the delay, tar makes a folder read-only as soon as it meets a path outside it.
+_UNPACK = "tar -xzp --no-same-owner --delay-directory-restore"
 
 
 class Contents:
@@ -38,7 +41,7 @@ class Contents:
             LISTING_BYTES,
             "The list of the sandbox's files",
         )
-        skipped = {b"", *(each.encode() for each in without)}
+        skipped = {b"", *(os.fsencode(each) for each in without)}
         rows = sorted(row.partition(b" ")[::-2] for row in found.split(b"\0"))
         rows = [row for row in rows if row[0] not in skipped]
         return [path for path, _ in rows], hashlib.sha256(repr(rows).encode()).hexdigest()
@@ -48,13 +51,20 @@ class Contents:
         listed = b"".join(b"./%s\0" % path for path in paths)
         return await self.bounded(script, most_bytes, "The snapshot", listed)
 
-    async def unpack(self, archive: bytes, *, replace: bool = True) -> None:
+    async def restore(self, archive: bytes) -> None:
+        await self.empty()
+        await self.run(_UNPACK, archive)
+
+    async def add(self, archive: bytes, *, replace: bool = True) -> None:
+        """Raises `InputError` if something is in the way, having written the rest."""
         kept = "" if replace else "--skip-old-files"
-        # Otherwise tar makes a folder read-only as soon as it meets a path outside it.
-        await self.run(f"tar -xzp --no-same-owner --delay-directory-restore {kept}", archive)
+        await self.run(f"{_UNPACK} {kept} || exit {_REFUSED}", archive)
 
     async def remove(self, paths: Iterable[str]) -> None:
-        await self.run("xargs -0r rm -f --", "".join(f"{path}\0" for path in paths).encode())
+        """A folder that has taken the place of one stays."""
+        again = 'chmod u+rwx "${path%/*}"; rm -f "$path"'
+        script = f'while IFS= read -rd "" path; do rm -f "$path" || {{ {again}; }}; done; true'
+        await self.run(script, b"".join(os.fsencode(f"./{path}\0") for path in paths))
 
     async def empty(self) -> None:
         await self.run("chmod -R u+rwX . && find . -mindepth 1 -delete")

@@ -11,6 +11,7 @@ from typing import NamedTuple
 from pydantic import ValidationError
 
 from perdure.actors.agent.context import Context
+from perdure.actors.errors import InputError
 from perdure.eventstore.events import new_id
 from perdure.harness.folders import SHARED, Folder
 from perdure.sandbox import archives
@@ -105,8 +106,7 @@ class Visit:
         marker = self._marker
         older = number_of(marker.snapshot) < max(number_of(state.snapshot), number_of(marker.seen))
         if marker.instance != state.instance and (older or state.unsaved):
-            self.notice = LOST
-            self._context.show(LOST, warning=True)
+            self._tell(LOST)
         key, instance = self._shelf.key, marker.instance
         self._context.emit(
             Started(key=key, branch=branch, instance=instance, snapshot=marker.snapshot)
@@ -133,8 +133,7 @@ class Visit:
         )
         await self._remember()  # as not ready, which is what a start that fails leaves
         if name:
-            await self.contents.empty()
-            await self.contents.unpack(archive)
+            await self.contents.restore(archive)
         return "D" if not name else "B" if ready else "C"
 
     async def _latest_sound(self, names: list[str]) -> tuple[str | None, bytes]:
@@ -152,19 +151,33 @@ class Visit:
         spec, marker = self._spec, self._marker
         if branch in ("C", "D") and spec.entries:
             # What a snapshot has of an entry is the agent's work, and later than the entry.
-            seeds = await asyncio.to_thread(archives.files_of, spec.entries)
-            archive = await asyncio.to_thread(archives.archive_of, seeds)
-            await self.contents.unpack(archive, replace=False)
+            await self._add(await asyncio.to_thread(archives.files_of, spec.entries), replace=False)
         ephemeral, copied, copied_hash = await asyncio.to_thread(self._gather)
         if gone := {*marker.ephemeral, *marker.copied} - {*ephemeral, *copied}:
             await self.contents.remove(gone)
-        if fresh := {**(copied if copied_hash != marker.copied_hash else {}), **ephemeral}:
-            await self.contents.unpack(await asyncio.to_thread(archives.archive_of, fresh))
+        if copied_hash != marker.copied_hash and not await self._add(copied):
+            copied_hash = ""  # so the next turn tries again
+        await self._add(ephemeral)
         marker.ephemeral, marker.copied, marker.copied_hash = [*ephemeral], [*copied], copied_hash
         if branch == "B" and marker.snapshot == marker.seen:
             marker.fingerprint = (await self._listing())[1]
         marker.ready, marker.turn = True, self._context.turn_id
         await self._remember()
+
+    async def _add(self, files: Mapping[str, bytes | Path], replace: bool = True) -> bool:
+        """What is in the way fails no call, since it takes a call to remove it."""
+        try:
+            if files:
+                archive = await asyncio.to_thread(archives.archive_of, files)
+                await self.contents.add(archive, replace=replace)
+        except InputError as error:
+            self._tell(f"Some of the files that the sandbox is given were not written. {error}")
+            return False
+        return True
+
+    def _tell(self, text: str) -> None:
+        self.notice = f"{self.notice} {text}".lstrip()
+        self._context.show(text, warning=True)
 
     def _gather(self) -> tuple[dict[str, bytes | Path], dict[str, Path], str]:
         """The ephemeral files, and the workspace's with their hash."""

@@ -251,3 +251,15 @@ def test_read_only_folders_and_modes_are_restored(bench):
     lose_files(bench)
 
     assert sh(chat, "stat -c %a v1 v1/a; readlink v1/link") == "555\n666\n/usr"
+
+
+def test_what_is_in_the_way_of_an_ephemeral_entry_is_told_of_and_can_be_removed(bench):
+    chat = bench.start(LocalSandbox(ephemeral={".env": "key", "conf/key": "key"}))
+    sh(chat, "rm .env; mkdir -p .env/bin; chmod a-w conf")
+
+    assert "were not written. tar: .env" in sh(chat, "true")
+    assert sh(bench.start(LocalSandbox()), "find . -mindepth 1 | sort").split() == [
+        "./.env",
+        "./.env/bin",
+        "./conf",
+    ]
