@@ -38,7 +38,7 @@ class Confinement(NamedTuple):
         line += ["--unshare-ipc", "--unshare-pid", "--unshare-uts", "--unshare-cgroup-try"]
         line += [] if self.network and not own else ["--unshare-net"]
         line += self._mounts(folder)
-        for name, value in (_ENVIRONMENT | ({} if own else dict(self.environment))).items():
+        for name, value in _ENVIRONMENT.items():
             line += ["--setenv", name, value]
         if os.geteuid():
             line += ["--unshare-user", "--"]
@@ -53,8 +53,11 @@ class Confinement(NamedTuple):
             line += ["--clear-groups", "--inh-caps=-all", "--bounding-set=-all"]
             line += ["/usr/bin/unshare", "--map-current-user"] if owner.st_uid else []
         limits = [f"--data={self.memory_bytes}", f"--fsize={self.file_bytes}", "--core=0"]
-        limits = [] if own else ["/usr/bin/prlimit", f"--nproc={self.processes}", *limits]
-        return [*line, *limits, "/bin/bash", "-c", f"cd {ROOT} || exit; {script}"]
+        if not own:
+            line += ["/usr/bin/prlimit", f"--nproc={self.processes}", *limits]
+            # Last, or LD_LIBRARY_PATH could load the agent's code into what confines it.
+            line += ["/usr/bin/env", "--", *map("=".join, self.environment.items())]
+        return [*line, "/bin/bash", "-c", f"cd {ROOT} || exit; {script}"]
 
     def _mounts(self, folder: Path) -> list[str]:
         line = ["--proc", "/proc", "--dev", "/dev"]

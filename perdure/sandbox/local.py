@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import hashlib
 import os
+import re
 import shutil
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
@@ -61,6 +62,9 @@ class LocalSandbox(Sandbox):
         check_counts(4, max_processes=max_processes, max_file_bytes=max_file_bytes)
         if not isinstance(network, bool) or isinstance(read_only, str | os.PathLike):
             raise ConfigurationError("network is True or False, and read_only a list of paths.")
+        for name, value in (environment or {}).items():
+            if not (isinstance(value, str) and re.fullmatch(r"[^=\0]+", name)) or "\0" in value:
+                raise ConfigurationError(f"The variable {name!r:.60} needs a name and a text.")
         self._confinement = Confinement(
             network,
             memory_bytes,

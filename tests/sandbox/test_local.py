@@ -98,3 +98,9 @@ def test_without_bubblewrap_the_turn_fails_and_says_what_to_install(bench, monke
     fake.chmod(0o755)
     with pytest.raises(TurnFailedError, match=r"No permissions\. A local sandbox needs"):
         sh(chat, "true")
+
+
+def test_the_variables_do_not_reach_the_programs_that_confine_a_command(bench):
+    chat = bench.start(LocalSandbox(environment={"LD_PRELOAD": "/workspace/absent.so"}))
+
+    assert sh(chat, "true").count("absent.so") == 1  # bash's own complaint
