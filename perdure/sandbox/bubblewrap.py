@@ -40,8 +40,10 @@ class Confinement(NamedTuple):
         line += self._mounts(folder)
         for name, value in _ENVIRONMENT.items():
             line += ["--setenv", name, value]
+        # In a user namespace of its own making, a command would have every capability again.
         if os.geteuid():
-            line += ["--unshare-user", "--"]
+            line += ["--unshare-user", "--disable-userns", "--uid", str(NOBODY)]
+            line += ["--gid", str(NOBODY), "--"]
         else:
             # The kernel limits no processes of root's, and root owns the system's files. So it
             # becomes the folder's owner, in a namespace whose processes are counted by themselves.
@@ -51,7 +53,7 @@ class Confinement(NamedTuple):
             ]
             line += ["--", "/usr/bin/setpriv", f"--reuid={owner.st_uid}", f"--regid={owner.st_gid}"]
             line += ["--clear-groups", "--inh-caps=-all", "--bounding-set=-all"]
-            line += ["/usr/bin/unshare", "--map-current-user"] if owner.st_uid else []
+            line += ["/usr/bin/unshare", "--user"]  # unmapped, so it shows as nobody and makes none
         limits = [f"--data={self.memory_bytes}", f"--fsize={self.file_bytes}", "--core=0"]
         if not own:
             line += ["/usr/bin/prlimit", f"--nproc={self.processes}", *limits]

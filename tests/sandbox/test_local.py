@@ -42,6 +42,7 @@ def test_nothing_of_the_host_is_within_reach(bench, tmp_path, monkeypatch):
     status = sh(chat, "grep -E '^(CapEff|CapPrm|NoNewPrivs)' /proc/self/status | cut -f2; id -u")
     assert status.split()[:3] == ["0" * 16, "0" * 16, "1"]
     assert status.split()[3] != "0"
+    assert "unshare failed" in sh(chat, "unshare --user true")
 
 
 @pytest.mark.parametrize("network", [False, True])
