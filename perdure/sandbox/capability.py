@@ -105,14 +105,17 @@ class Sandbox(Keeper, OwnsFiles):
             await self._shelf(store, own_key(fork.id)).adopt(own_key(source), state.snapshot)
 
     async def _deleted(self, store: EventStore, log_id: str) -> None:
-        if self._scope in ("session", "user"):
-            await self._shelf(store, own_key(log_id)).trim(0)
-            box = self._box(store, own_key(log_id))
-            try:
-                if not box.supplied:
-                    await box.destroy()
-            finally:
-                await box.close()
+        shelf = self._shelf(store, own_key(log_id))
+        # Destroying may cost a remote call. A snapshot shows that the scope was once another.
+        if self._scope not in ("session", "user") and not await shelf.names():
+            return
+        box = self._box(store, own_key(log_id))
+        try:
+            if not box.supplied:
+                await box.destroy()
+        finally:
+            await box.close()
+        await shelf.trim(0)
 
     async def _tidy(self, store: EventStore) -> None:
         return

@@ -104,13 +104,21 @@ class Visit:
             self._marker.fingerprint = ""  # its snapshot is gone, so the next save makes one
         await self._furnish(branch)
         marker = self._marker
-        older = number_of(marker.snapshot) < max(number_of(state.snapshot), number_of(marker.seen))
-        if marker.instance != state.instance and (older or state.unsaved):
+        if marker.instance != state.instance and self._is_behind():
             self._tell(LOST)
         key, instance = self._shelf.key, marker.instance
         self._context.emit(
             Started(key=key, branch=branch, instance=instance, snapshot=marker.snapshot)
         )
+
+    def _is_behind(self) -> bool:
+        """Whether files of another instance may lack what this session has seen."""
+        marker, state = self._marker, self._state
+        if state.key not in (None, self._shelf.key):
+            # After a fork or a change of scope, the numbers are those of different sandboxes.
+            return state.unsaved or marker.snapshot != state.snapshot
+        latest = max(number_of(state.snapshot), number_of(marker.seen))
+        return state.unsaved or number_of(marker.snapshot) < latest
 
     async def _names(self) -> list[str]:
         """Of the snapshots. One whose save was cut off must not pass for someone else's."""

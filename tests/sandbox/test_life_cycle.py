@@ -264,3 +264,14 @@ def test_what_is_in_the_way_of_an_ephemeral_entry_is_told_of_and_can_be_removed(
         "./.env/bin",
         "./conf",
     ]
+
+
+def test_a_session_whose_scope_has_changed_is_told_and_its_deletion_leaves_nothing(bench):
+    sh(bench.start(LocalSandbox()), "touch own")
+    chat = bench.start(LocalSandbox(scope="agent"))
+    sh(bench.session("b"), "touch shared")
+
+    assert "may be missing" in sh(chat, "ls")
+    assert sh(chat, "ls") == "shared"
+    chat.delete()
+    wait_until(lambda: not kept(bench, "*/session-*"))
