@@ -114,6 +114,8 @@ class Visit:
     def _is_behind(self) -> bool:
         """Whether files of another instance may lack what this session has seen."""
         marker, state = self._marker, self._state
+        if self.box.supplied:
+            return False  # nothing is ever put back in it
         if state.key not in (None, self._shelf.key):
             # After a fork or a change of scope, the numbers are those of different sandboxes.
             return state.unsaved or marker.snapshot != state.snapshot
@@ -161,9 +163,10 @@ class Visit:
             # What a snapshot has of an entry is the agent's work, and later than the entry.
             await self._add(await asyncio.to_thread(archives.files_of, spec.entries), replace=False)
         ephemeral, copied, copied_hash = await asyncio.to_thread(self._gather)
-        if gone := {*marker.ephemeral, *marker.copied} - {*ephemeral, *copied}:
+        ours = not self.box.supplied  # the caller's may have an AGENTS.md of its own
+        if gone := {*marker.ephemeral, *(marker.copied if ours else ())} - {*ephemeral, *copied}:
             await self.contents.remove(gone)
-        if copied_hash != marker.copied_hash and not await self._add(copied):
+        if copied_hash != marker.copied_hash and not await self._add(copied, replace=ours):
             copied_hash = ""  # so the next turn tries again
         await self._add(ephemeral)
         marker.ephemeral, marker.copied, marker.copied_hash = [*ephemeral], [*copied], copied_hash

@@ -6,8 +6,10 @@ import socket
 import pytest
 
 from perdure import TurnFailedError
+from perdure.harness import Workspace
 from perdure.sandbox import LocalSandbox
 from tests.harness.scribe import use
+from tests.harness.test_workspace import QUIET, put
 from tests.sandbox.contract import BackEndContract, sh
 
 
@@ -79,14 +81,17 @@ def test_a_command_is_held_to_the_limits(bench, command, words):
 
 def test_a_directory_of_the_callers_is_used_and_never_emptied(bench, tmp_path):
     (own := tmp_path / "own").mkdir()
-    (own / "mine").write_text("kept")
+    put(tmp_path, {"own/mine": "kept", "own/AGENTS.md": "mine", "ws/AGENTS.md": "persona"})
     (tools := tmp_path / "tools").mkdir()
-    chat = bench.start(LocalSandbox(directory=own, read_only=[tools]))
+    chat = bench.start(
+        Workspace(tmp_path / "ws", **QUIET), LocalSandbox(directory=own, read_only=[tools])
+    )
 
     assert "Read-only" in sh(chat, f"cp mine copy; touch {tools}/x")
+    assert sh(chat.fork("b"), "cat AGENTS.md") == "mine"
     chat.delete()
     bench.close()
-    assert sorted(each.name for each in own.iterdir()) == ["copy", "mine"]
+    assert sorted(each.name for each in own.iterdir()) == ["AGENTS.md", "copy", "mine"]
 
 
 def test_without_bubblewrap_the_turn_fails_and_says_what_to_install(bench, monkeypatch, tmp_path):
