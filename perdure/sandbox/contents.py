@@ -9,6 +9,7 @@ from collections.abc import Collection, Iterable
 from shlex import quote
 
 from perdure.actors.errors import InputError
+from perdure.eventstore.events import new_id
 from perdure.harness.documents import FILE_BYTES
 from perdure.harness.files import Entry
 from perdure.sandbox.box import Box, SandboxError, checked
@@ -89,14 +90,18 @@ class BoxFiles:
         return self._run(f"{check}; head -c {FILE_BYTES + 1} {_quoted(path)} || exit {_REFUSED}")
 
     def write(self, path: str, data: bytes) -> None:
+        outside = f"{path} is outside the workspace, where no file lasts. Give a relative path."
         steps = [
             f"file=$(realpath -m {_quoted(path)})",
             f'{{ [ ! -d "$file" ] || {_refuse(f"{path} is a folder.")}; }}',
-            'mkdir -p "${file%/*}/" && cat > "$file.draft$$"',
-            '{ [ ! -e "$file" ] || chmod --reference="$file" "$file.draft$$"; }',
-            'mv "$file.draft$$" "$file"',
+            f'{{ [[ $file = "$(pwd -P)"/* ]] || {_refuse(outside)}; }}',
+            f'draft="${{file%/*}}/.draft-{new_id()}"',
+            'mkdir -p "${file%/*}/" && cat > "$draft"',
+            '{ [ ! -e "$file" ] || chmod --reference="$file" "$draft"; }',
+            'mv "$draft" "$file"',
         ]
-        self._run(f"{' && '.join(steps)} || exit {_REFUSED}", data)
+        failed = f'{{ [ -z "$draft" ] || rm -f "$draft"; exit {_REFUSED}; }}'
+        self._run(f"draft=; {' && '.join(steps)} || {failed}", data)
 
     def entries(self, path: str, *, recursive: bool) -> list[Entry]:
         files = "-xtype f -printf '%s %p\\0'"

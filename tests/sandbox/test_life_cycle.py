@@ -14,7 +14,7 @@ from perdure.harness import Workspace
 from perdure.operations import Operations
 from perdure.sandbox import FolderSnapshots, LocalSandbox, archives
 from perdure.sandbox.guards import Lease
-from tests.harness.scribe import Scribe, calls
+from tests.harness.scribe import Scribe, calls, use
 from tests.sandbox.contract import branches, recorded, sh
 from tests.support import wait_until
 from tests.teams.cast import crashing
@@ -275,3 +275,12 @@ def test_a_session_whose_scope_has_changed_is_told_and_its_deletion_leaves_nothi
     assert sh(chat, "ls") == "shared"
     chat.delete()
     wait_until(lambda: not kept(bench, "*/session-*"))
+
+
+def test_a_file_is_written_only_where_it_lasts_and_leaves_no_draft(bench):
+    chat = bench.start(LocalSandbox())
+
+    assert "outside the workspace" in use(chat, "write_file", path="/tmp/a.py", content="")
+    assert "too long" in use(chat, "write_file", path="n" * 256, content="")
+    use(chat, "write_file", path="/workspace/" + "n" * 255, content="")
+    assert sh(chat, "ls -A") == "n" * 255
