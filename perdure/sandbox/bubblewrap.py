@@ -70,4 +70,7 @@ class Confinement(NamedTuple):
             # Left to itself, bubblewrap makes the folders above a mount for its own user alone.
             line += [x for above in each.parents[-2::-1] for x in ("--dir", str(above))]
             line += ["--ro-bind-try", str(each), str(each)]
+        # Many programs look up their user, or localhost. The host's own lists stay hidden.
+        for name in ("passwd", "group", *(() if self.network else ("hosts",))):
+            line += ["--ro-bind", str(Path(__file__).with_name("etc") / name), f"/etc/{name}"]
         return [*line, "--bind", str(folder), ROOT, "--remount-ro", "/dev", "--remount-ro", "/"]

@@ -29,7 +29,7 @@ def test_nothing_of_the_host_is_within_reach(bench, tmp_path, monkeypatch):
     chat = bench.start(LocalSandbox(environment={"GIVEN": "yes"}))
 
     assert (
-        sh(chat, f"ln -s {secret} link; ls /etc/passwd /home /root /var {tmp_path}").count(
+        sh(chat, f"ln -s {secret} link; ls /etc/shadow /home /root /var {tmp_path}").count(
             "No such"
         )
         == 5
@@ -110,3 +110,9 @@ def test_the_variables_do_not_reach_the_programs_that_confine_a_command(bench):
     chat = bench.start(LocalSandbox(environment={"LD_PRELOAD": "/workspace/absent.so"}))
 
     assert sh(chat, "true").count("absent.so") == 1  # bash's own complaint
+
+
+def test_a_command_can_look_up_its_own_user_and_localhost(bench):
+    said = sh(bench.start(LocalSandbox()), "whoami; wc -l < /etc/passwd; getent hosts sandbox")
+
+    assert said.split()[:3] == ["nobody", "1", "127.0.0.1"]
