@@ -154,7 +154,9 @@ class _LocalBox(Box):
         most = self._confinement
         while True:
             await asyncio.sleep(WATCH_SECONDS)
-            sizes = await asyncio.to_thread(_sizes_below, pid)
+            sizes = await asyncio.to_thread(_sizes_below, pid, exact=False)
+            if sum(sizes) > most.memory_bytes:
+                sizes = await asyncio.to_thread(_sizes_below, pid, exact=True)
             if sum(sizes) > most.memory_bytes:
                 return f"it used more than {most.memory_bytes:,} bytes of memory"
             if len(sizes) > most.processes + 1:
@@ -185,12 +187,15 @@ class _LocalBox(Box):
         await asyncio.to_thread(shutil.rmtree, self._place, ignore_errors=True)
 
 
-def _sizes_below(pid: int) -> list[int]:
+def _sizes_below(pid: int, *, exact: bool) -> list[int]:
+    """`exact` is slower, and counts only once the pages that forked processes share."""
     sizes = []
     with contextlib.suppress(psutil.Error):
         for each in psutil.Process(pid).children(recursive=True):
             with contextlib.suppress(psutil.Error):
                 sizes.append(each.memory_info().rss)
+                if exact:
+                    sizes[-1] = each.memory_full_info().pss
     return sizes
 
 

@@ -116,3 +116,10 @@ def test_a_command_can_look_up_its_own_user_and_localhost(bench):
     said = sh(bench.start(LocalSandbox()), "whoami; wc -l < /etc/passwd; getent hosts sandbox")
 
     assert said.split()[:3] == ["nobody", "1", "127.0.0.1"]
+
+
+def test_memory_that_forked_processes_share_counts_once(bench):
+    chat = bench.start(LocalSandbox(memory_bytes=2**26))
+    command = "printf -v x %8000000s; for n in {1..12}; do (sleep 0.5; :) & done; wait"
+
+    assert sh(chat, command) == ""
