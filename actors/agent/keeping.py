@@ -73,13 +73,22 @@ class Keeping:
                 await asyncio.sleep(RETRY_SECONDS)
 
     async def _read(self) -> None:
+        failure = None
         async for name, tiding in tidings.unread(self._store, self._agent):
             log = await self._store.describe(tiding.key)
             if log and log.id == tiding.log_id:
                 continue  # its deletion is not committed yet
-            for keeper, bundle in self._keepers:
-                await self._tell(keeper, bundle, tiding, log)
-            await self._store.write_notes({name: None})
+            try:
+                for keeper, bundle in self._keepers:
+                    await self._tell(keeper, bundle, tiding, log)
+            except Exception as error:
+                if tiding.forked:
+                    raise  # a later note may delete what the fork has yet to copy
+                failure = error
+            else:
+                await self._store.write_notes({name: None})
+        if failure:
+            raise failure
 
     async def _tell(
         self, keeper: Keeper, bundle: Bundle, tiding: tidings.Tiding, log: LogInfo | None

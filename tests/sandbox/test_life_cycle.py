@@ -284,3 +284,15 @@ def test_a_file_is_written_only_where_it_lasts_and_leaves_no_draft(bench):
     assert "too long" in use(chat, "write_file", path="n" * 256, content="")
     use(chat, "write_file", path="/workspace/" + "n" * 255, content="")
     assert sh(chat, "ls -A") == "n" * 255
+
+
+def test_a_deletion_that_fails_holds_up_no_other(bench):
+    sh(chat := bench.start(LocalSandbox()), "touch a"), sh(bench.session("b"), "touch b")
+    [own] = recorded(chat, "started", "key")
+    (kept(bench, f"snapshots/{own}")[0] / "0 folder").mkdir()
+    bench.close()
+    for id in "ab":
+        Operations(bench.folder / "s.db").delete("notes", id)
+
+    bench.start(LocalSandbox())
+    wait_until(lambda: [each.name for each in kept(bench, "snapshots/*")] == [own])
