@@ -51,7 +51,7 @@ class Keeping:
         if self._task:
             self._task.cancel()
             with contextlib.suppress(Exception):  # the notes stay for the next process
-                await asyncio.wait_for(self._read(), limits.CLOSE_SECONDS)
+                await asyncio.wait_for(self._read(), limits.CLOSE_SECONDS / 2)
 
     async def _keep_up(self) -> None:
         tidy_at = 0.0

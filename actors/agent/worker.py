@@ -95,7 +95,8 @@ class AgentWorker:
 
     async def close(self) -> None:
         if isinstance(self._agent, Definition) and self._keeping:
-            await asyncio.gather(self._agent.close(), self._keeping.close(), tools.flush())
+            await self._keeping.close()  # while its capabilities still have their connections
+            await asyncio.gather(self._agent.close(), tools.flush())
 
     async def fill(self, order: Order) -> list[Report]:
         """Do what the order says. Returns with reports, or with none once it is out of date."""

@@ -23,6 +23,7 @@ from perdure.actors.agent.hooks import PostCall, hook
 from perdure.actors.agent.keeping import Keeper
 from perdure.actors.agent.running import see_through
 from perdure.actors.agent.tools import Tool, tool
+from perdure.actors.agent.window import is_request
 from perdure.actors.errors import ConfigurationError, InputError
 from perdure.actors.text import describe_error, storable
 from perdure.eventstore.store import EventStore, LogInfo
@@ -217,8 +218,8 @@ class _Tools(Capability):
     @hook(PostCall, priority=900)
     async def stop_sandbox(self, event: PostCall) -> None:
         context = event.context
-        # The turn's own messages, unless someone has steered it.
-        latest = takewhile(lambda each: each.role != "user", reversed(context.messages))
+        # A call that was cut off has recorded no change, but may have made one.
+        latest = takewhile(lambda each: not is_request(each), reversed(context.messages))
         used = any(result.name in self._names for each in latest for result in each.tool_results)
         if used or context.state(self._sandbox).unsaved:
             async with chores.optional(context, UNSAVED), self._visit(context) as visit:

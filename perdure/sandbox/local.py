@@ -57,6 +57,8 @@ class LocalSandbox(Sandbox):
         directory: str | os.PathLike[str] | None = None,
         **options: Unpack[SandboxOptions],
     ) -> None:
+        if directory is not None:
+            options.setdefault("snapshots", None)  # none would ever be restored
         super().__init__(**options)
         check_counts(2**24, memory_bytes=memory_bytes)
         check_counts(4, max_processes=max_processes, max_file_bytes=max_file_bytes)
@@ -125,6 +127,8 @@ class _LocalBox(Box):
     async def start(self) -> None:
         if self.supplied and not self._files.is_dir():
             raise SandboxError(f"The sandbox's directory {self._files} does not exist.")
+        if absent := [each for each in self._confinement.read_only if not each.exists()]:
+            raise SandboxError(f"{absent[0]} is among read_only, and is not on this machine.")
         # No other user of the host gets at what commands leave, such as a setuid program.
         self._place.mkdir(0o700, parents=True, exist_ok=True)
         if not self._files.is_dir():

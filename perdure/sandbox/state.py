@@ -1,12 +1,14 @@
 """What a session's log, and a sandbox itself, record of where its files stand."""
 
-from typing import Literal, NamedTuple
+from typing import Annotated, Literal, NamedTuple
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from perdure.actors.agent.custom import CustomEvent
+from perdure.sandbox.snapshots import NAME
 
 Branch = Literal["A", "B", "C", "D"]
+_Name = Annotated[str, Field(pattern=f"^{NAME.pattern}$")]  # commands may reach a remote marker
 
 
 class Started(CustomEvent):
@@ -50,8 +52,8 @@ class Marker(BaseModel):
     instance: str = ""
     replaced: str | None = None  # the log may not have heard of this instance yet
     turn: str = ""
-    seen: str | None = None  # the latest snapshot, when the files were last restored or saved
-    snapshot: str | None = None  # the one that they come from
+    seen: _Name | None = None  # the latest snapshot, when the files were last restored or saved
+    snapshot: _Name | None = None  # the one that they come from
     saving: str | None = None  # one made of them, which storage may or may not have taken
     fingerprint: str = ""  # of the files in `snapshot`
     ephemeral: list[str] = []

@@ -78,6 +78,7 @@ class BackEndContract:
         chat.interrupt()
 
         assert turn.wait().status == "interrupted"
+        wait_for_event(chat, "tool/result")  # a slow end is unknown until then
         assert "the turn was interrupted" in chat.resume().wait().text
         assert sh(chat, "rm -f beat; sleep 0.2; ls") == "began"
 

@@ -15,6 +15,7 @@ from perdure.operations import Operations
 from perdure.sandbox import FolderSnapshots, LocalSandbox, archives
 from perdure.sandbox.guards import Lease
 from tests.harness.scribe import Scribe, calls, use
+from tests.runtime.observe import wait_for_event
 from tests.sandbox.contract import branches, recorded, sh
 from tests.support import wait_until
 from tests.teams.cast import crashing
@@ -199,6 +200,7 @@ def test_waiting_for_a_guard_can_be_interrupted_and_its_release_never_fails_a_ca
     wait_until(lambda: guard.keys)
     chat.interrupt()
     assert turn.wait().status == "interrupted"
+    wait_for_event(chat, "tool/result")
     assert "before this call began" in chat.resume().wait().text
 
     guard.open = True
