@@ -1,8 +1,18 @@
 """A shell and files in isolation, whose state follows the session."""
 
+from perdure.sandbox.agentrun import AgentRunSandbox, NasMount, OssMount
 from perdure.sandbox.box import SandboxError
 from perdure.sandbox.guards import Guard
 from perdure.sandbox.local import LocalSandbox
 from perdure.sandbox.snapshots import FolderSnapshots, Snapshots
 
-__all__ = ["FolderSnapshots", "Guard", "LocalSandbox", "SandboxError", "Snapshots"]
+__all__ = [
+    "AgentRunSandbox",
+    "FolderSnapshots",
+    "Guard",
+    "LocalSandbox",
+    "NasMount",
+    "OssMount",
+    "SandboxError",
+    "Snapshots",
+]
