@@ -24,6 +24,8 @@ class Box(ABC):
     """The workspace's path inside it."""
     supplied = False
     """The caller has made it. So it is never emptied or destroyed, and has no guard."""
+    alone = False
+    """No other call uses its key meanwhile, so what still runs there was left by a dead one."""
 
     @abstractmethod
     async def start(self) -> None:

@@ -237,8 +237,10 @@ class _Tools(Capability):
             sandbox._options.get("guard", "store"),
         )
         try:
+            box.alone = not shared
             if guarded and shared and guard and not box.supplied:
                 await lease.enter(store.lock(key) if isinstance(guard, str) else guard.hold(key))
+                box.alone = True
             yield Visit(box, sandbox._shelf(store, key), self._spec, shared, context)
         finally:
             await see_through(asyncio.ensure_future(asyncio.gather(box.close(), lease.release())))
