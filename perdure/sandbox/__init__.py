@@ -2,12 +2,14 @@
 
 from perdure.sandbox.agentrun import AgentRunSandbox, NasMount, OssMount
 from perdure.sandbox.box import SandboxError
+from perdure.sandbox.docker import DockerSandbox
 from perdure.sandbox.guards import Guard
 from perdure.sandbox.local import LocalSandbox
 from perdure.sandbox.snapshots import FolderSnapshots, Snapshots
 
 __all__ = [
     "AgentRunSandbox",
+    "DockerSandbox",
     "FolderSnapshots",
     "Guard",
     "LocalSandbox",
