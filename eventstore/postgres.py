@@ -30,7 +30,7 @@ from perdure.eventstore.tables import logs, metadata
 
 T = TypeVar("T")
 
-CONNECTIONS = 4  # of one process, and one more for each lock that it holds
+CONNECTIONS = 4  # of one process, besides those that hold its locks
 
 _ACTIVATE = f"""
     INSERT INTO perdure_logs AS log
@@ -88,6 +88,7 @@ class PostgresStore(SqlStore):
         self.url = url
         self._server = Server(url)
         self._hold: postgres_locks.Hold | None = None
+        self._locks = postgres_locks.NamedLocks(self._server)
         self._engine = self._new_engine(
             isolation_level="AUTOCOMMIT", pool_size=CONNECTIONS, max_overflow=0, pool_timeout=None
         )
@@ -212,6 +213,9 @@ class PostgresStore(SqlStore):
     def ownership_lock(self) -> AbstractAsyncContextManager[None]:
         return postgres_locks.ownership_lock(self._server)
 
+    def lock(self, name: str) -> AbstractAsyncContextManager[None]:  # type: ignore[override]
+        return self._locks.hold(name)
+
     async def hold(self, generation: int) -> None:
         await self.release()
         await (hold := postgres_locks.Hold(self._server, generation)).take()
@@ -240,6 +244,7 @@ class PostgresStore(SqlStore):
                 connection.terminate()
 
     async def close(self) -> None:
+        await self._locks.close()
         await super().close()
         await self._engine.dispose()
 

@@ -1,10 +1,13 @@
-"""Ownership on PostgreSQL: advisory locks, which the server drops with their connection."""
+"""Ownership and named locks on PostgreSQL: advisory locks, which end with their connection."""
 
 import asyncio
 import contextlib
+import hashlib
 from collections.abc import AsyncIterator
+from functools import partial
 
 from perdure.eventstore.errors import StoreError
+from perdure.eventstore.polled_locks import PolledLocks
 from perdure.eventstore.postgres_server import RETRY_SECONDS, Connection, Server, hang_up
 
 OWNERSHIP_LOCK_SECONDS = 120  # held while Ray starts, and while a runtime drains
@@ -80,6 +83,49 @@ class Hold:
             except StoreError:
                 self._connection.terminate()
                 await asyncio.sleep(RETRY_SECONDS)
+
+
+class NamedLocks:
+    """All of a process's are on one connection, which lasts from the first until `close`."""
+
+    def __init__(self, server: Server) -> None:
+        self._server = server
+        self._locks = PolledLocks()
+        self._connection: Connection | None = None
+        self._one_at_a_time = asyncio.Lock()
+
+    def hold(self, name: str) -> contextlib.AbstractAsyncContextManager[None]:
+        # Locks with one key never meet those with two, which ownership has. The high bit keeps
+        # these from the migration's, whose key has 32 bits.
+        key = int.from_bytes(hashlib.sha256(name.encode()).digest()[:8]) >> 2 | 1 << 62
+        take = partial(self._server.persist, "lock", partial(self._take, key))
+        return self._locks.hold(name, take, partial(self._give_back, key))
+
+    async def close(self) -> None:
+        await self._locks.close()
+        if self._connection:
+            await hang_up(self._connection)
+
+    async def _take(self, key: int) -> bool:
+        async with self._one_at_a_time:
+            if not self._connection or self._connection.is_closed():
+                self._connection = await self._server.connect()
+            return await _ask(self._connection, "pg_try_advisory_lock", key)
+
+    async def _give_back(self, key: int) -> bool:
+        async with self._one_at_a_time:
+            if not self._connection or self._connection.is_closed():
+                return False
+            with self._server.explained("unlock"):
+                return await _ask(self._connection, "pg_advisory_unlock", key)
+
+
+async def _ask(connection: Connection, function: str, key: int) -> bool:
+    try:
+        return bool(await connection.fetchval(f"SELECT {function}($1 # {_STORE}::int8)", key))
+    except BaseException:
+        connection.terminate()  # or it might keep a lock that nobody gives back
+        raise
 
 
 async def _lock(connection: Connection, function: str, key: int) -> None:

@@ -1,13 +1,15 @@
-"""Ownership on Redis: subscriptions, which the server drops with their connection."""
+"""Ownership and named locks on Redis: subscriptions, which end with their connection."""
 
 import asyncio
 import contextlib
 import secrets
 import time
 from collections.abc import AsyncIterator
+from functools import partial
 
 from perdure.eventstore import forks
 from perdure.eventstore.errors import StoreError
+from perdure.eventstore.polled_locks import PolledLocks
 from perdure.eventstore.redis.server import ERRORS, RETRY_SECONDS, Server, new_connection
 
 OWNERSHIP_LOCK_SECONDS = 120  # held while Ray starts, and while a runtime drains
@@ -87,3 +89,48 @@ async def ownership_lock(server: Server) -> AsyncIterator[None]:
         yield
     finally:
         await presence.end()
+
+
+class NamedLocks:
+    """All of a process's name one channel, on which it listens from the first until `close`."""
+
+    def __init__(self, server: Server) -> None:
+        self._server = server
+        self._locks = PolledLocks()
+        self._presence: Presence | None = None
+        self._channel = ""
+        self._arriving = asyncio.Lock()
+
+    def hold(self, name: str) -> contextlib.AbstractAsyncContextManager[None]:
+        return self._locks.hold(name, partial(self._take, name), partial(self._give_back, name))
+
+    async def close(self) -> None:
+        await self._locks.close()
+        await self._leave()
+
+    async def _take(self, name: str) -> bool:
+        async with self._arriving:
+            if self._presence is None:
+                await self._server.write("sweep_locks")
+                channel = f"{self._server.channels}locks:{secrets.token_hex(8)}"
+                await (presence := Presence(self._server, channel)).begin()
+                self._presence, self._channel = presence, channel
+        return await self._ask("take_lock", name)
+
+    async def _give_back(self, name: str) -> bool:
+        return await self._ask("give_back_lock", name)
+
+    async def _ask(self, operation: str, name: str) -> bool:
+        channel = self._channel
+        try:
+            done = await self._server.write(operation, {"name": name, "channel": channel})
+        except StoreError:
+            if channel == self._channel:
+                await self._leave()  # or it might keep a lock that nobody gives back
+            raise
+        return bool(done) and channel == self._channel
+
+    async def _leave(self) -> None:
+        presence, self._presence, self._channel = self._presence, None, ""
+        if presence:
+            await presence.end()

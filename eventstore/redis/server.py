@@ -22,7 +22,7 @@ T = TypeVar("T")
 FORMAT = 1
 DEFAULT_PREFIX = "perdure"
 
-CONNECTIONS = 4  # of one process, and one more for each lock that it holds
+CONNECTIONS = 4  # of one process, besides those that hold its locks
 CONNECT_SECONDS = 10
 COMMAND_SECONDS = 60
 OUTAGE_SECONDS = 30

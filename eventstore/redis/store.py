@@ -43,6 +43,7 @@ class RedisStore(EventStore):
         self._server = Server(url)
         self._owners = f"{self._server.channels}owner:"
         self._hold: presence.Presence | None = None
+        self._locks = presence.NamedLocks(self._server)
         self._appends = self._batcher("append", "write to")
         self._activations = self._batcher("activate", "write to")
         self._descriptions = self._batcher("describe", "read")
@@ -197,6 +198,9 @@ class RedisStore(EventStore):
     def ownership_lock(self) -> AbstractAsyncContextManager[None]:
         return presence.ownership_lock(self._server)
 
+    def lock(self, name: str) -> AbstractAsyncContextManager[None]:  # type: ignore[override]
+        return self._locks.hold(name)
+
     async def owner(self) -> Owner:
         generation, holder, listeners = await self._server.read("owner", self._owners)
         return Owner(int(generation), holder, listeners > 0)
@@ -227,6 +231,7 @@ class RedisStore(EventStore):
     async def close(self) -> None:
         for batcher in (self._appends, self._activations, self._descriptions, self._finds):
             await batcher.finish()
+        await self._locks.close()
         await self.release()
         await self._server.close()
 

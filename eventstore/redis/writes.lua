@@ -179,3 +179,25 @@ function operations.lock(channel)
   call('HSET', STORE, 'lock', channel)
   return true
 end
+
+-- So does each named lock.
+local LOCKS = prefix .. 'locks'
+
+function operations.take_lock(lock)
+  local holder = call('HGET', LOCKS, lock.name)
+  if holder and holder ~= lock.channel and listeners(holder) > 0 then return false end
+  call('HSET', LOCKS, lock.name, lock.channel)
+  return true
+end
+
+function operations.give_back_lock(lock)
+  return call('HGET', LOCKS, lock.name) == lock.channel and call('HDEL', LOCKS, lock.name)
+end
+
+-- Of holders that died, since nobody may ask for those names again.
+function operations.sweep_locks()
+  local held = call('HGETALL', LOCKS)
+  for at = 1, #held, 2 do
+    if listeners(held[at + 1]) == 0 then call('HDEL', LOCKS, held[at]) end
+  end
+end

@@ -16,7 +16,7 @@ from perdure.eventstore.files import FileStore
 class Forgetful(FileStore):
     def __init__(self, url):
         super().__init__(url)
-        self.url = url
+        self.url, self.annex = url, None
 
     async def checkpoint(self, log_id):
         return None
@@ -56,7 +56,7 @@ async def test_a_scheme_is_known_once_its_package_is_installed(package, opened, 
 def test_the_suite_runs_in_strict_mode_and_explains_a_failure(package):
     (package / "test_forgetful.py").write_text(ITS_TESTS)
     options = ["-q", "--asyncio-mode=strict", f"--basetemp={package / 'tmp'}"]
-    chosen = ["-k", "a_checkpoint_stays or a_killed_holder or first_activation"]
+    chosen = ["-k", "a_checkpoint_stays or a_killed_holder or first_activation or named_lock"]
 
     done = subprocess.run(
         [sys.executable, "-m", "pytest", *options, *chosen],
@@ -67,7 +67,7 @@ def test_the_suite_runs_in_strict_mode_and_explains_a_failure(package):
         timeout=PATIENCE_SECONDS,
     )
 
-    assert "1 failed, 2 passed" in done.stdout
+    assert "1 failed, 7 passed" in done.stdout
     assert "assert None == Checkpoint(seq=2" in done.stdout
 
 
