@@ -5,6 +5,7 @@ import pytest
 
 from perdure.actors.cluster import connection
 from tests.databases.postgres import postgres, postgres_url  # noqa: F401 (fixtures)
+from tests.databases.seaweed import seaweed  # noqa: F401 (a fixture)
 from tests.databases.valkey import redis_url, valkey  # noqa: F401 (fixtures)
 from tests.support import Scripts
 

@@ -43,7 +43,7 @@ _USUAL_ADVICE = "Check the URL and its password, and that the server is up and h
 class Server:
     def __init__(self, url: str) -> None:
         self.name = without_secrets(url)
-        self.pool, prefix = _parse(url)
+        self.pool, prefix = pool_and_prefix(url)
         self.prefix = f"{prefix}:"
         # Unlike keys, channels are shared by all the databases of a server.
         self.channels = f"{prefix}:{self.pool.connection_kwargs.get('db', 0)}:"
@@ -127,7 +127,7 @@ def _source(name: str, flags: str = "") -> str:
     return f"#!lua flags={flags}\n{shared.read_text()}{own.read_text()}return run()"
 
 
-def _parse(url: str) -> tuple[BlockingConnectionPool, str]:
+def pool_and_prefix(url: str) -> tuple[BlockingConnectionPool, str]:
     try:
         parts = urlsplit(url)
         # redis-py would take part of a password for an address, or fall back on database 0.

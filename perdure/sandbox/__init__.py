@@ -5,6 +5,8 @@ from perdure.sandbox.box import SandboxError
 from perdure.sandbox.docker import DockerSandbox
 from perdure.sandbox.guards import Guard
 from perdure.sandbox.local import LocalSandbox
+from perdure.sandbox.redis import RedisGuard, RedisSnapshots
+from perdure.sandbox.s3 import S3Snapshots
 from perdure.sandbox.snapshots import FolderSnapshots, Snapshots
 
 __all__ = [
@@ -15,6 +17,9 @@ __all__ = [
     "LocalSandbox",
     "NasMount",
     "OssMount",
+    "RedisGuard",
+    "RedisSnapshots",
+    "S3Snapshots",
     "SandboxError",
     "Snapshots",
 ]
