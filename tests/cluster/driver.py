@@ -16,11 +16,11 @@ SOURCE = """
     def puppet(**options):
         return Agent("puppet", model=PUPPET.model, tools=PUPPET.tools, **options)
 
-    def coder(**options):
+    def coder(replicas=1, **options):
         from perdure.sandbox import LocalSandbox
         from tests.harness.scribe import Scribe
 
-        return Scribe().agent(LocalSandbox(**options))
+        return Scribe().agent(LocalSandbox(**options), replicas=replicas)
 
     def saying(text, after_seconds=0):
         async def model(messages):

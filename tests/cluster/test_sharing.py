@@ -7,6 +7,7 @@ import pytest
 
 from perdure import StoreError
 from perdure.operations import Operations
+from tests.harness.scribe import calls
 from tests.runtime.puppet import call, gate
 from tests.support import wait_until
 
@@ -102,3 +103,11 @@ def test_a_local_store_keeps_its_actors_on_its_node_and_is_never_split(
     folder.rename(tmp_path / "second disk")
     moved.rename(folder)
     assert stop(store)
+
+
+def test_replicas_that_share_a_sandbox_lose_no_write(new_driver, tmp_path):
+    driver = new_driver().open(f"[coder(replicas=2, scope='agent', folder={str(tmp_path)!r})]")
+    count = calls(("execute", {"command": "n=$(cat n 2>&-); sleep 0.02; echo $((n + 1)) | tee n"}))
+    run = "together(lambda id: runtime.session('notes', id).call(message).text[-1], 'abcdefgh')"
+
+    assert sorted(driver(run, message=count)) == list("12345678")
