@@ -118,9 +118,10 @@ class _Connection:
     """Stands in for a store, and sends each call of a coroutine method through `use`."""
 
     scan = EventStore.scan
+    name = EventStore.name
 
     def __init__(self, store: EventStore, use: Callable[..., Awaitable[Any]]) -> None:
-        self.local, self.annex, self.name = store.local, store.annex, store.name
+        self.local, self.annex, self.url = store.local, store.annex, store.url
         self.ownership_lock, self.lock = store.ownership_lock, store.lock
         self._store = store
         self._use = use
