@@ -59,10 +59,11 @@ def test_a_lost_nodes_session_finds_its_sandbox_on_another(cluster, new_driver, 
     while len(cluster.workers) < 2:
         cluster.add()
     driver, disk = new_driver(), tmp_path / "disk"
+    earlier = set(cluster.actors("AgentActor"))  # other tests' runtimes are still there
     driver.open(f"[coder(folder={str(disk)!r})]")
     run = "runtime.session('notes', 'a').call(message).text"
     driver(run, message=calls(("execute", {"command": "echo kept > file"})))
-    [actor] = cluster.actors("AgentActor")
+    [actor] = set(cluster.actors("AgentActor")) - earlier
 
     cluster.node_of(actor.pid).kill()
     shutil.rmtree(disk)

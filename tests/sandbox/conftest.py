@@ -2,9 +2,7 @@ import contextlib
 
 import pytest
 
-pytest.register_assert_rewrite("tests.sandbox.contract")
-
-from tests.sandbox.contract import Bench  # noqa: E402
+from tests.sandbox.contract import Bench
 
 
 @pytest.fixture
