@@ -1,12 +1,14 @@
 PYTHON ?= python3
 BIN := .venv/bin
+AG_UI_CLIENT := 1.0.5
+AG_UI_STAMP := .cache/ag-ui/.installed-$(AG_UI_CLIENT)
 # Every actor is a process, and each would compile perdure anew.
 unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: install demo test simulate chaos lint bench
 
 # Once these stamps exist, only `bench` needs the network.
-install: .venv/.installed .venv/.embedder
+install: .venv/.installed .venv/.embedder $(AG_UI_STAMP)
 
 .venv/.installed: pyproject.toml
 	$(PYTHON) -m venv .venv
@@ -16,6 +18,13 @@ install: .venv/.installed .venv/.embedder
 # The tests' embedding model, 90 MB, goes to Hugging Face's cache.
 .venv/.embedder: .venv/.installed
 	$(BIN)/python -c 'from perdure.knowledge import LocalEmbedder; LocalEmbedder().embed(["ready"])'
+	touch $@
+
+# The tests drive the AG-UI endpoint with its official client.
+$(AG_UI_STAMP):
+	mkdir -p $(@D)
+	npm install --prefix $(@D) --loglevel error --no-package-lock --no-audit --no-fund \
+		--ignore-scripts --save-exact @ag-ui/client@$(AG_UI_CLIENT)
 	touch $@
 
 demo: .venv/.installed
