@@ -9,6 +9,7 @@ import os
 import signal
 import socket
 import sys
+from importlib.util import find_spec
 
 import uvicorn
 import uvloop
@@ -19,6 +20,7 @@ from perdure.actors.limits import Limits
 from perdure.cli.activity import running
 from perdure.cli.loading import load_agents
 from perdure.eventstore.errors import StoreError, StoreOwnedError
+from perdure.protocols.ag_ui import add_ag_ui
 from perdure.runtime import AsyncRuntime
 from perdure.server import create_app
 from perdure.server.guard import is_loopback
@@ -52,7 +54,10 @@ def run_server(
     runtime = AsyncRuntime(
         agents, store=store, grace_seconds=grace, take_over=take_over, limits=_limits_of(limits)
     )
-    api = _ending_quietly(create_app(runtime, token=token))
+    served = create_app(runtime, token=token)
+    if find_spec("ag_ui"):
+        add_ag_ui(served)
+    api = _ending_quietly(served)
     # Before Ray starts, so that a taken port fails fast. Early requests wait in the backlog.
     with _listen(host, port) as listener:
         banner = f"Serving {', '.join(each.name for each in agents)} at {_url(listener)}"
