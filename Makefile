@@ -8,7 +8,7 @@ unexport PYTHONDONTWRITEBYTECODE
 .PHONY: install demo test simulate chaos lint bench
 
 # Once these stamps exist, only `bench` needs the network.
-install: .venv/.installed .venv/.embedder $(AG_UI_STAMP)
+install: .venv/.installed .venv/.embedder .cache/a2a-0.3/.installed $(AG_UI_STAMP)
 
 .venv/.installed: pyproject.toml
 	$(PYTHON) -m venv .venv
@@ -25,6 +25,12 @@ $(AG_UI_STAMP):
 	mkdir -p $(@D)
 	npm install --prefix $(@D) --loglevel error --no-package-lock --no-audit --no-fund \
 		--ignore-scripts --save-exact @ag-ui/client@$(AG_UI_CLIENT)
+	touch $@
+
+# The tests' A2A 0.3 client, which cannot share an environment with the current SDK.
+.cache/a2a-0.3/.installed:
+	$(PYTHON) -m venv .cache/a2a-0.3
+	.cache/a2a-0.3/bin/python -m pip install --quiet a2a-sdk==0.3.26
 	touch $@
 
 demo: .venv/.installed

@@ -20,6 +20,8 @@ from perdure.actors.limits import Limits
 from perdure.cli.activity import running
 from perdure.cli.loading import load_agents
 from perdure.eventstore.errors import StoreError, StoreOwnedError
+from perdure.protocols.a2a import routes as a2a_routes
+from perdure.protocols.a2a import server as a2a_server
 from perdure.protocols.ag_ui import add_ag_ui
 from perdure.runtime import AsyncRuntime
 from perdure.server import create_app
@@ -54,14 +56,15 @@ def run_server(
     runtime = AsyncRuntime(
         agents, store=store, grace_seconds=grace, take_over=take_over, limits=_limits_of(limits)
     )
-    served = create_app(runtime, token=token)
+    api = create_app(runtime, token=token)
     if find_spec("ag_ui"):
-        add_ag_ui(served)
-    api = _ending_quietly(served)
+        add_ag_ui(api)
+    if a2a_server.is_installed():
+        a2a_routes.add_routes(api, bearer=token is not None)
     # Before Ray starts, so that a taken port fails fast. Early requests wait in the backlog.
     with _listen(host, port) as listener:
         banner = f"Serving {', '.join(each.name for each in agents)} at {_url(listener)}"
-        uvloop.run(_run(runtime, api, listener, banner))
+        uvloop.run(_run(runtime, _ending_quietly(api), listener, banner))
 
 
 def _limits_of(settings: list[str]) -> Limits:

@@ -52,25 +52,8 @@ def create_app(
         metrics: Whether to serve `/metrics`. By default unless `user` is given, since every user
             could read it.
     """
-    _check_arguments(runtime, user, token)
-    hosts = _checked_list(hosts, r"[a-z0-9_.-]+", "hosts", "chat.example.com")
-    origins = _checked_list(origins, r"[a-z-]+://[^/A-Z*]+", "origins", "https://app.example.com")
-    app = FastAPI(
-        title="perdure",
-        version=version("perdure"),
-        responses=_PROBLEMS,
-        generate_unique_id_function=lambda route: route.name,
-        # Both of these pages load their code from another host.
-        docs_url=None,
-        redoc_url=None,
-        # Its records of refused requests could hold what users wrote.
-        telemetry={"logs": False},
-    )
-    service = app.state.service = Service(runtime, Feeds())
-    answer_problems(app)
-    app.add_middleware(Intake, limits=lambda: runtime._limits)
-    app.add_middleware(Guard, user=user, token=token, hosts=hosts, origins=origins)
-    app.add_middleware(EncodedIds)
+    app = guarded_app(runtime, user, token, hosts, origins)
+    service: Service = app.state.service
 
     # The guard checks the token. This only tells the OpenAPI document of it.
     described = [Depends(HTTPBearer(auto_error=False))] if token else []
@@ -97,6 +80,38 @@ def create_app(
     async def page(request: Request) -> Response:
         return await assets.get_response("index.html", request.scope)
 
+    return app
+
+
+def guarded_app(
+    runtime: AsyncRuntime,
+    user: UserOf | None,
+    token: str | None,
+    hosts: Collection[str],
+    origins: Collection[str],
+    **options: Any,
+) -> FastAPI:
+    """An app with every check and limit, and no routes yet. `options` are FastAPI's."""
+    _check_arguments(runtime, user, token)
+    hosts = _checked_list(hosts, r"[a-z0-9_.-]+", "hosts", "chat.example.com")
+    origins = _checked_list(origins, r"[a-z-]+://[^/A-Z*]+", "origins", "https://app.example.com")
+    app = FastAPI(
+        title="perdure",
+        version=version("perdure"),
+        responses=_PROBLEMS,
+        generate_unique_id_function=lambda route: route.name,
+        # Both of these pages load their code from another host.
+        docs_url=None,
+        redoc_url=None,
+        # Its records of refused requests could hold what users wrote.
+        telemetry={"logs": False},
+        **options,
+    )
+    app.state.service = Service(runtime, Feeds())
+    answer_problems(app)
+    app.add_middleware(Intake, limits=lambda: runtime._limits)
+    app.add_middleware(Guard, user=user, token=token, hosts=hosts, origins=origins)
+    app.add_middleware(EncodedIds)
     return app
 
 
