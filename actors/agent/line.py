@@ -32,6 +32,11 @@ class JobLine:
         since = self._waiting_since
         return self._waited + (0 if since is None else time.monotonic() - since)
 
+    @property
+    def stopping(self) -> bool:
+        """Whether the session wants the call stopped, as opposed to its process ending."""
+        return isinstance(self._job.effect, RunTool) and self._job.effect.stop
+
     def progress(self, note: object) -> None:
         """Safe in any thread."""
         self._job.progress(text := excerpt(as_text(note), limits.PROGRESS_NOTE_CHARS))
