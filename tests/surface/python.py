@@ -22,6 +22,8 @@ MODULES = [
     "perdure.mcp",
     "perdure.models",
     "perdure.operations",
+    "perdure.protocols.a2a",
+    "perdure.protocols.ag_ui",
     "perdure.sandbox",
     "perdure.server",
     "perdure.stores",
