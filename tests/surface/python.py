@@ -24,6 +24,7 @@ MODULES = [
     "perdure.operations",
     "perdure.protocols.a2a",
     "perdure.protocols.ag_ui",
+    "perdure.protocols.studio",
     "perdure.sandbox",
     "perdure.server",
     "perdure.stores",
