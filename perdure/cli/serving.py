@@ -9,7 +9,6 @@ import os
 import signal
 import socket
 import sys
-from importlib.util import find_spec
 
 import uvicorn
 import uvloop
@@ -22,7 +21,7 @@ from perdure.cli.loading import load_agents
 from perdure.eventstore.errors import StoreError, StoreOwnedError
 from perdure.protocols.a2a import routes as a2a_routes
 from perdure.protocols.a2a import server as a2a_server
-from perdure.protocols.ag_ui import add_ag_ui
+from perdure.protocols.ag_ui import mounting as ag_ui
 from perdure.runtime import AsyncRuntime
 from perdure.server import create_app
 from perdure.server.guard import is_loopback
@@ -57,8 +56,8 @@ def run_server(
         agents, store=store, grace_seconds=grace, take_over=take_over, limits=_limits_of(limits)
     )
     api = create_app(runtime, token=token)
-    if find_spec("ag_ui"):
-        add_ag_ui(api)
+    if ag_ui.is_installed():
+        ag_ui.add_ag_ui(api)
     if a2a_server.is_installed():
         a2a_routes.add_routes(api, bearer=token is not None)
     # Before Ray starts, so that a taken port fails fast. Early requests wait in the backlog.

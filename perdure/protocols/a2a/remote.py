@@ -3,11 +3,9 @@
 import math
 from collections.abc import AsyncIterator, Mapping
 from functools import partial
-from importlib.util import find_spec
 
 from perdure.actors.agent.agent import Agent
 from perdure.actors.agent.options import ExecutionConfig, GenerateOptions, check_seconds
-from perdure.actors.errors import ConfigurationError
 from perdure.protocols.a2a.remote_address import (
     Address,
     Card,
@@ -17,6 +15,7 @@ from perdure.protocols.a2a.remote_address import (
 )
 from perdure.protocols.a2a.remote_calls import Calls
 from perdure.protocols.a2a.remote_plan import STEPS, RemotePlan
+from perdure.protocols.a2a.server import check_installed
 
 _OPTIONS = GenerateOptions(stream=False, execution=ExecutionConfig(max_attempts=1))
 
@@ -43,10 +42,7 @@ class RemoteAgent(Agent):
         timeout: float = 3600,
         retry_seconds: float = 30,
     ) -> None:
-        if find_spec("a2a") is None:
-            raise ConfigurationError(
-                "A remote agent needs the extra 'a2a'. Run: pip install 'perdure[a2a]'"
-            )
+        check_installed()
         address = Address(
             card if callable(card) else plain_card(card),
             checked_headers({} if headers is None else headers),

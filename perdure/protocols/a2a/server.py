@@ -6,6 +6,7 @@ import inspect
 import logging
 import re
 from collections.abc import AsyncIterator, Callable, Collection
+from importlib.metadata import version
 from importlib.util import find_spec
 from typing import TYPE_CHECKING
 
@@ -23,8 +24,17 @@ logger = logging.getLogger("perdure")
 
 
 def is_installed() -> bool:
-    """Another project's module may have the SDK's name, so this looks for a dependency too."""
-    return all(map(find_spec, ("a2a", "jsonrpc")))
+    """Another library may have brought an older SDK, and a user's module may have its name."""
+    try:
+        is_package = (spec := find_spec("a2a")) and spec.submodule_search_locations
+        return bool(is_package) and version("a2a-sdk").startswith("1.")
+    except (ImportError, ValueError):  # the latter for a loaded module that has no spec
+        return False
+
+
+def check_installed() -> None:
+    if not is_installed():
+        raise ConfigurationError("A2A needs its SDK, version 1: pip install 'perdure[a2a]'.")
 
 
 class A2AServer:
@@ -51,8 +61,7 @@ class A2AServer:
         from perdure.protocols.a2a.routes import add_routes
         from perdure.server.app import guarded_app
 
-        if not is_installed():
-            raise ConfigurationError("A2A needs its SDK: pip install 'perdure[a2a]'.")
+        check_installed()
         if not (url is None or (isinstance(url, str) and re.fullmatch(r"https?://[^\s?#]+", url))):
             raise ConfigurationError("url is an address such as 'https://example.com/a2a'.")
         if not (on_ready is None or (callable(on_ready) and url)):
