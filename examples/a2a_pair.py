@@ -38,9 +38,9 @@ async def main():
     # The hotel's side. Its runtime needs no Ray, so that both fit in one script.
     desk = Agent("desk", model=passing_on("book"), tools=[book])
     app = A2AServer(AsyncLocalRuntime([desk]), token=token)
-    # A task this quick may end as its caller subscribes, which both of these would log.
-    logging.getLogger("a2a").setLevel(logging.CRITICAL)
-    server = uvicorn.Server(uvicorn.Config(app, log_level="critical"))
+    # A task this quick may end as its caller subscribes, and the SDK warns of that.
+    logging.getLogger("a2a").setLevel(logging.ERROR)
+    server = uvicorn.Server(uvicorn.Config(app, log_level="warning"))
     serving = asyncio.create_task(server.serve([listener]))
 
     # The traveller's side knows only an address and a token.

@@ -338,3 +338,13 @@ async def test_on_ready_gets_each_card_even_after_a_failure():
         assert await urls.get() == "https://a.example/x/agents/boss/"
     with pytest.raises(ConfigurationError, match="needs url"):
         A2AServer(runtime, on_ready=register)
+
+
+async def test_a_client_may_leave_while_it_sends():
+    headers = [(b"host", b"localhost"), (b"content-type", b"application/json")]
+    scope = {"type": "http", "method": "POST", "path": "/", "query_string": b"", "headers": headers}
+    heard, sent = asyncio.Queue(), asyncio.Queue()
+    heard.put_nowait({"type": "http.disconnect"})
+    async with AsyncLocalRuntime([desk]) as runtime:
+        await A2AServer(runtime)(scope, heard.get, sent.put)
+    assert sent.get_nowait()["status"] == 400

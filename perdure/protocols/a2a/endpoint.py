@@ -12,7 +12,7 @@ from a2a.server.routes import DefaultServerCallContextBuilder, create_agent_card
 from a2a.server.routes.jsonrpc_dispatcher import JsonRpcDispatcher
 from a2a.utils.errors import ContentTypeNotSupportedError
 from sse_starlette import EventSourceResponse
-from starlette.requests import Request
+from starlette.requests import ClientDisconnect, Request
 from starlette.responses import JSONResponse, Response
 
 from perdure.actors.agent.agent import Agent
@@ -61,7 +61,10 @@ class Endpoint:
         if request.headers.get("content-type", "").partition(";")[0].strip().lower() not in _JSON:
             error = ContentTypeNotSupportedError("Send 'Content-Type: application/json'.")
             return JSONResponse(build_error_response(None, error), 415)
-        await request.body()  # here, so that one that is too large gets 413 and not the SDK's 200
+        try:
+            await request.body()  # here, so that one too large gets 413 and not the SDK's 200
+        except ClientDisconnect:
+            return Response(status_code=400)  # nobody reads it, and it is no fault to log
         response = await self._dispatcher.handle_requests(request)
         if isinstance(response, EventSourceResponse):
             response.body_iterator = _marking_the_end(response.body_iterator)
