@@ -30,6 +30,7 @@ from perdure.server.problems import problem
 BACKLOG = 2048
 LAST_REQUESTS_SECONDS = 2  # also ends a stream whose reader has stalled
 WATCH_SECONDS = 2
+A2A_DISPATCHERS = ("a2a.server.routes.jsonrpc_dispatcher", "a2a.compat.v0_3.jsonrpc_adapter")
 
 
 def run_server(
@@ -60,6 +61,10 @@ def run_server(
         ag_ui.add_ag_ui(api)
     if a2a_server.is_installed():
         a2a_routes.add_routes(api, bearer=token is not None)
+        # They log each refused request, with a traceback and what its user wrote. The client is
+        # told why, and the handler logs the server's own faults.
+        for name in A2A_DISPATCHERS:
+            logging.getLogger(name).setLevel(logging.CRITICAL)
     # Before Ray starts, so that a taken port fails fast. Early requests wait in the backlog.
     with _listen(host, port) as listener:
         banner = f"Serving {', '.join(each.name for each in agents)} at {_url(listener)}"

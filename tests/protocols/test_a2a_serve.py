@@ -46,3 +46,9 @@ async def test_tasks_go_on_after_a_sigkill(server, tmp_path):
         assert (await peer.cancel(unwanted)).status.state == State.TASK_STATE_CANCELED
         assert "<html" in (await http.get(server.url)).text
         assert "agent-card" not in (await http.get(f"{server.url}openapi.json")).text
+
+        for method in ("SendMessage", "message/send"):
+            params = {"message": {"parts": "private words"}}
+            call = {"jsonrpc": "2.0", "id": 1, "method": method, "params": params}
+            assert (await http.post(server.url, json=call)).json()["error"]["code"] == -32602
+        assert "private words" not in server.output()
