@@ -302,6 +302,15 @@ async def test_a_user_is_who_the_server_says(site):
     assert sorted(each.user for each in await site.runtime.sessions()) == ["ada", "bob"]
 
 
+async def test_a_session_id_in_the_metadata_carries_memory(site):
+    ada, bob = [await site.peer("users", {"x-user": each}) for each in ("ada", "bob")]
+    claim = {"userId": "ada", "sessionId": "s"}
+    await ada.send("one", metadata=claim)
+    assert reply(await ada.send("two", metadata=claim)) == "one / two"
+    assert reply(await ada.send("three", metadata=claim | {"userId": 7})) == "three"
+    assert reply(await bob.send("four", metadata=claim)) == "four"
+
+
 async def test_the_servers_checks_apply(site):
     http = site.connect({"A2A-Version": "1.0"})
     call = {"jsonrpc": "2.0", "id": 1, "method": "SendMessage"}

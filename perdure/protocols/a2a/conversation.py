@@ -14,6 +14,7 @@ from perdure.actors.session import commands as cmd
 from perdure.checks import checked_id
 from perdure.eventstore.store import LogInfo
 from perdure.projections import events as ev
+from perdure.projections.messages import Part
 from perdure.protocols.a2a import inputs
 from perdure.protocols.a2a.tasks import TaskId, TaskView, first_view
 from perdure.server.targets import Caller
@@ -35,8 +36,7 @@ class Conversation:
         if message.task_id:
             return await self._continue(await self.read(message.task_id), message)
         content = inputs.content_of(message)
-        # A retry has no contextId either, and must arrive where the first attempt did.
-        context = message.context_id or _digest(self._caller.user, id, content)
+        context = message.context_id or self._context_for(message, content)
         turn = await self._session(context).submit(content, request_id=id)
         return await self._first(TaskId(turn.id, turn._receipt.seq, context))
 
@@ -91,6 +91,14 @@ class Conversation:
         except InputError:
             return None
 
+    def _context_for(self, message: a2a.Message, content: list[Part]) -> str:
+        user = self._caller.user
+        if session := inputs.named(message, "sessionId"):
+            # The claimed user grants nothing. It keeps apart callers who share a token.
+            return _digest("sessionId", user, inputs.named(message, "userId"), session)
+        # A retry has no contextId either, and must arrive where the first attempt did.
+        return _digest(user, message.message_id, content)
+
     async def _first(self, id: TaskId) -> TaskView:
         log = await self.log(id.context)
         if not (log and (view := await first_view(self.store, log, id))):
@@ -115,7 +123,7 @@ class Conversation:
 
     async def _deliver(self, view: TaskView, message: a2a.Message) -> None:
         session, id = self._session(view.id.context), message.message_id
-        named = inputs.named_request(message)
+        named = inputs.named(message, "requestId")
         if named is not None and named not in view.pending:
             still = ", ".join(view.pending) or "none"
             raise InputError(f"Request {named!r:.80} is unknown or settled. Open ones: {still}.")

@@ -53,9 +53,15 @@ def content_of(message: a2a.Message) -> list[Part]:
     return blocks
 
 
-def named_request(message: a2a.Message) -> str | None:
-    named = MessageToDict(message.metadata).get("requestId")
-    return None if named is None else str(named)
+def named(message: a2a.Message, key: str) -> str | None:
+    """An id in the metadata. The rest is not read, and may hold what JSON cannot."""
+    if (value := message.metadata.fields.get(key)) is None or value.HasField("null_value"):
+        return None
+    if value.HasField("number_value"):
+        return str(_plain(value.number_value))
+    if not value.HasField("string_value"):
+        raise InputError(f"{key} in a message's metadata is a string.")
+    return str(value.string_value)
 
 
 def settling(request: ev.InteractionRequested, message: a2a.Message) -> cmd.Command:
