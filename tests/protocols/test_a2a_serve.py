@@ -52,3 +52,7 @@ async def test_tasks_go_on_after_a_sigkill(server, tmp_path):
             call = {"jsonrpc": "2.0", "id": 1, "method": method, "params": params}
             assert (await http.post(server.url, json=call)).json()["error"]["code"] == -32602
         assert "private words" not in server.output()
+
+        # AG-UI is checked here too, to save starting another server.
+        run = {"threadId": done.context_id, "runId": "r", "messages": []}
+        assert "Got: Sunny in Oslo" in (await http.post(f"{server.url}ag-ui", json=run)).text

@@ -8,11 +8,12 @@ import sys
 import httpx
 import pytest
 from fastapi import FastAPI
+from pydantic import BaseModel
 
 from perdure import Agent, ConfigurationError, Limits
 from perdure.protocols.ag_ui import Frontend, add_ag_ui, mounting
 from perdure.server import create_app
-from perdure.testing import AsyncLocalRuntime
+from perdure.testing import AsyncLocalRuntime, FunctionModel
 from tests.protocols.ag_ui_shop import PAINT, Shop
 
 
@@ -140,6 +141,20 @@ async def test_an_agent_without_the_capability_takes_only_messages(app, runtime)
     events = await run(app, "/ask", path="/ag-ui?agent=plain", tools=[PAINT], state={"a": 1})
     assert events[-1]["outcome"]["interrupts"][0]["metadata"]["tool"] == "ask_user"
     assert not [each for each in await log(runtime, "plain") if "custom" in each]
+
+
+async def test_a_structured_output_is_the_result():
+    class Count(BaseModel):
+        apples: int
+
+    async def count(messages):
+        yield '{"apples": 3}'
+
+    counter = Agent("counter", model=FunctionModel(count), output=Count, output_mode="prompt")
+    async with AsyncLocalRuntime([counter]) as runtime:
+        add_ag_ui(app := create_app(runtime))
+        for said in (["How many?"], []):
+            assert (await run(app, *said))[-1]["result"] == {"apples": 3}
 
 
 async def test_the_checks_of_the_server_apply(runtime):
