@@ -20,6 +20,7 @@ class Say(NamedTuple):
     media: tuple[MediaStored, ...] = ()  # the data that `content` refers to
     output_schema: dict[str, Any] | None = None
     trace: Trace | None = None
+    turn_id: str | None = None  # the only one that a steer is for
 
 
 class Interrupt(NamedTuple):

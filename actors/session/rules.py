@@ -188,6 +188,8 @@ def _say(d: Decision, say: cmd.Say) -> None:
     if say.kind == "steer":
         if d.state.status != "running" or d.turn.stopping:
             raise StateError("No turn is running, so there is none to steer. Submit the message.")
+        if say.turn_id not in (None, d.turn.id):
+            raise StateError("That turn is over, and another is running. Submit the message.")
         d.emit(received)
     elif message is None and d.state.turn is None and not d.state.messages:
         raise InputError("This session has no messages to answer yet. Pass a message.")

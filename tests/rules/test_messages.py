@@ -96,6 +96,16 @@ def test_a_steer_waits_for_the_results_and_joins_the_same_run():
     assert len(story.payloads("run/start")) == 1
 
 
+def test_a_steer_for_a_turn_that_is_over_does_not_reach_the_next():
+    story = Story()
+    story.submit("one"), story.submit("two")
+    late = say("steer", "in French")._replace(turn_id=story.state.turn.id)
+    story.reply("Done")
+
+    with pytest.raises(StateError, match="another is running"):
+        story.command(late)
+
+
 def test_a_steer_during_the_last_reply_forces_one_more_step():
     story = Story()
     story.submit("hi")

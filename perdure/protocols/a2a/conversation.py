@@ -136,7 +136,9 @@ class Conversation:
             await session.inject(inputs.content_of(message), request_id=_digest(id))
             await session._send(cmd.Resume(view.id.turn_id), id)
         elif view.turn.status == "running":
-            await session.steer(inputs.content_of(message), request_id=id)
+            said = session._saying("steer", inputs.content_of(message), id).command
+            assert isinstance(said, cmd.Say)
+            await session._send(said._replace(turn_id=view.id.turn_id), id)
         else:
             raise StateError("The task is about to go on. Send the message again.")
 
