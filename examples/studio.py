@@ -6,7 +6,7 @@ While Studio is down the terminal asks instead, and Studio is sent the messages 
 
 import os
 
-from perdure import Agent, Runtime
+from perdure import Agent, Runtime, TurnFailedError
 from perdure.protocols.studio import Studio
 
 helper = Agent("helper", model="demo")
@@ -20,8 +20,13 @@ if __name__ == "__main__":
         chat = runtime.session(helper, "alice")
         while (said := studio.ask("Alice")).text.strip() != "exit":
             # A question that was open when the program last ended is still open.
-            if pending := chat.snapshot(limit=1).pending:
-                outcome = chat.respond(pending[0].request_id, said.text).wait()
-            else:
-                outcome = chat.call(said.content)
+            pending = chat.snapshot(limit=1).pending
+            try:
+                if pending and said.text.strip():
+                    outcome = chat.respond(pending[0].request_id, said.text).wait()
+                else:
+                    outcome = chat.call(said.content)
+            except TurnFailedError as error:
+                print(error)
+                continue
             print(f"helper: {outcome.pending[0].call.input if outcome.pending else outcome.text}")

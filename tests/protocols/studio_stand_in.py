@@ -54,6 +54,7 @@ class StandIn:
         self.runs, self.messages, self.requests, self.spans = {}, {}, {}, {}
         self.pushes = []  # repeats too, which `messages` hides
         self.answers = []  # each is given before the response to its request
+        self.takes_traces = True
         self.status_for = lambda push: 200
         self._port = 0
         self._runner = None
@@ -151,6 +152,8 @@ class StandIn:
         await self._io.emit("forwardUserInput", (request_id, *answer), namespace="/python")
 
     async def _traces(self, request):
+        if not self.takes_traces:
+            return failure(500, "No")
         if request.content_type != "application/x-protobuf":
             return failure(415, "Unsupported Media Type")
         for resource in TracesData.FromString(await request.read()).resource_spans:

@@ -190,6 +190,16 @@ def test_a_refused_message_holds_nothing_up(server, studio, chat, caplog):
     assert "HTTP 413" in caplog.text
 
 
+def test_traces_that_fail_hold_no_message_up(server, studio, chat, caplog):
+    server.takes_traces = False
+    chat.call("One")
+    wait_until(lambda: "HTTP 500" in caplog.text)
+
+    chat.call("Two")
+
+    wait_until(lambda: server.texts()[2:] == ["Two", "Re: Two"])
+
+
 def test_a_run_that_was_deleted_in_studio_comes_back(server, studio, chat):
     wait_until(lambda: server.runs).clear()
 

@@ -130,7 +130,9 @@ class Link:
             text = await response.text(errors="replace")
         if response.status == 200:
             return None
-        if response.status not in _NEVER_ACCEPTED:
+        # A server that cannot take traces must not hold up the messages behind them.
+        no_traces = isinstance(body, bytes) and response.status in (404, 500)
+        if response.status not in _NEVER_ACCEPTED and not no_traces:
             raise UnavailableError(f"HTTP {response.status} from /{path}")
         return f"HTTP {response.status}: {text:.300}"
 
