@@ -14,7 +14,7 @@ from perdure.actors.agent.options import ExecutionConfig, GenerateOptions
 from perdure.actors.agent.output import OUTPUT_TOOL, Output
 from perdure.actors.agent.permissions import Permissions
 from perdure.actors.agent.tools import RAY_OPTIONS, Tool, ToolOptions
-from perdure.actors.errors import ConfigurationError
+from perdure.actors.errors import ConfigurationError, InputError
 from perdure.projections.family import Delegate
 
 _NAME = re.compile(r"\w([\w .-]{0,62}\w)?")
@@ -181,3 +181,12 @@ class Agent:
 
     def __repr__(self) -> str:
         return f"<Agent {self.name}>"
+
+
+def pick_agent(agents: Sequence[Agent], name: str | None) -> Agent:
+    """Without a name, the first."""
+    for agent in agents:
+        if name in (None, agent.name):
+            return agent
+    known = ", ".join(agent.name for agent in agents)
+    raise InputError(f"There is no agent named {name!r:.80}. Choose from: {known}.")

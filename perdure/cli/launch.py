@@ -6,12 +6,12 @@ import sys
 
 from rich.text import Text
 
-from perdure.actors.agent.agent import Agent
+from perdure.actors.agent.agent import Agent, pick_agent
 from perdure.checks import checked_session_id
 from perdure.cli.activity import drawing
 from perdure.cli.chat import Chat
 from perdure.cli.keyboard import Keyboard, open_keyboard
-from perdure.cli.loading import load_agents, pick_agent
+from perdure.cli.loading import load_agents
 from perdure.cli.screen import Screen
 from perdure.cli.stray import diverted
 from perdure.cli.transcript import Transcript

@@ -1,14 +1,14 @@
 """From the APP on a command line to its agents."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from perdure.actors.agent.agent import Agent
 from perdure.actors.agent.delegation import with_descendants
 from perdure.actors.agent.planning import Plan
-from perdure.actors.errors import ConfigurationError, InputError
+from perdure.actors.errors import ConfigurationError
 from perdure.declarative import load
 from perdure.declarative.modules import failure, is_missing, load_file, load_module
 
@@ -40,14 +40,6 @@ def _agents_in_python(app: str) -> list[Agent]:
             "any __main__ block: helper = Agent(...)."
         )
     return agents
-
-
-def pick_agent(agents: Sequence[Agent], name: str | None) -> Agent:
-    for agent in agents:
-        if name in (None, agent.name):
-            return agent
-    known = ", ".join(agent.name for agent in agents)
-    raise InputError(f"There is no agent named {name!r}. Choose from: {known}.")
 
 
 def globals_of(app: str, role: str) -> Mapping[str, Any]:

@@ -7,9 +7,8 @@ from urllib.parse import unquote
 from fastapi import Depends, Path, Query, Request
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from perdure.actors.agent.agent import Agent
+from perdure.actors.agent.agent import Agent, pick_agent
 from perdure.actors.driver import Driver
-from perdure.actors.errors import InputError
 from perdure.eventstore.store import SessionKey
 from perdure.runtime import AsyncRuntime
 from perdure.server.feeds import Feeds
@@ -61,11 +60,7 @@ async def _caller(
     agent: Annotated[str | None, Query(description="By default the first.")] = None,
 ) -> Caller:
     service: Service = request.app.state.service
-    for each in service.agents:
-        if agent in (None, each.name):
-            return Caller(service, each, request.scope[USER])
-    known = ", ".join(each.name for each in service.agents)
-    raise InputError(f"There is no agent named {agent!r:.80}. Choose from: {known}.")
+    return Caller(service, pick_agent(service.agents, agent), request.scope[USER])
 
 
 ForCaller = Annotated[Caller, Depends(_caller)]

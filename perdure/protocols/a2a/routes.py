@@ -7,7 +7,8 @@ from urllib.parse import quote
 
 from fastapi import FastAPI, Request, Response
 
-from perdure.actors.agent.agent import Agent
+from perdure.actors.agent.agent import Agent, pick_agent
+from perdure.actors.errors import InputError
 from perdure.server.problems import NotFoundError
 from perdure.server.targets import Service
 
@@ -42,12 +43,10 @@ class Routes:
         return await (await self._endpoint(self._agent(request))).call(request)
 
     def _agent(self, request: Request) -> Agent:
-        name = request.path_params.get("agent")
-        for each in self._service.agents:
-            if name in (None, each.name):
-                return each
-        known = ", ".join(each.name for each in self._service.agents)
-        raise NotFoundError(f"There is no agent named {name!r:.80}. Choose from: {known}.")
+        try:
+            return pick_agent(self._service.agents, request.path_params.get("agent"))
+        except InputError as error:  # here the name is part of the path
+            raise NotFoundError(str(error)) from None
 
     async def _endpoint(self, agent: Agent) -> "Endpoint":
         if agent.name not in self._endpoints:

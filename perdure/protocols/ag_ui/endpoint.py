@@ -9,7 +9,7 @@ from ag_ui.core import BaseEvent, RunAgentInput
 from fastapi import Depends, FastAPI, Request, Response
 from sse_starlette import EventSourceResponse, ServerSentEvent
 
-from perdure.actors.agent.agent import Agent
+from perdure.actors.agent.agent import pick_agent
 from perdure.actors.errors import AccessError, ConfigurationError, InputError, StateError
 from perdure.actors.telemetry.context import continuing
 from perdure.eventstore.errors import PerdureError
@@ -46,7 +46,7 @@ def add_route(app: FastAPI, runtime: AsyncRuntime | None, path: str, user: UserO
         name = await own._user_of(request) if own else request.scope[USER]
         try:
             held.enter_context(service.feeds.room(service.driver.limits.streams))
-            chosen = _agent_named(service, agent)
+            chosen = pick_agent(service.agents, agent)
             session = service.runtime.session(chosen, run.thread_id, user=name)
             thread = await Thread.read(session, chosen)
             # Before the response starts, since a client that leaves cancels the stream.
@@ -75,14 +75,6 @@ async def _accepted_or_why_not(thread: Thread, run: RunAgentInput) -> Accepted |
 async def _until_answered() -> AsyncIterator[ExitStack]:
     with ExitStack() as held:
         yield held
-
-
-def _agent_named(service: Service, name: str | None) -> Agent:
-    for each in service.agents:
-        if name in (None, each.name):
-            return each
-    known = ", ".join(each.name for each in service.agents)
-    raise InputError(f"There is no agent named {name!r:.80}. Choose from: {known}.")
 
 
 async def _frames(events: AsyncGenerator[BaseEvent, None]) -> AsyncGenerator[bytes, None]:
