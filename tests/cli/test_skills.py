@@ -68,6 +68,11 @@ def test_a_childs_request_shows_who_asks_and_for_what(terminal):
     terminal.say("/approve", then="Paid Eve")
 
 
+def test_a_note_is_shown_with_its_entries(terminal):
+    text = terminal.say("remark", then="Results:")
+    assert "※ From the handbook 0.82: guide.md faq.md" in " ".join(text.split())
+
+
 def test_thinking_is_brief(terminal):
     terminal.say("think idea", then="∴ Let me see.")
     terminal.open_gate("idea")

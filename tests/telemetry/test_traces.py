@@ -18,10 +18,12 @@ from perdure.actors.telemetry import delivery, tools, traces
 from perdure.actors.telemetry.monitor import Monitor
 from perdure.cli import cli
 from perdure.eventstore.opening import open_store
+from perdure.harness import Compaction
 from perdure.operations import AsyncOperations
 from perdure.projections.events import Trace
 from perdure.projections.spans import Span
 from perdure.testing import AsyncLocalRuntime, LocalRuntime, every_crash
+from tests.harness.scribe import Scribe
 from tests.runtime.puppet import call, gate
 from tests.support import wait_until
 from tests.teams.cast import echo, using
@@ -34,6 +36,25 @@ AGENT, CHAT = "invoke_agent shop", "chat large"
 def converse(*messages, id="ann", **options):
     with LocalRuntime([SHOP], **options) as runtime:
         return [runtime.session(SHOP, id).call(each) for each in messages]
+
+
+def test_a_summary_is_traced_and_counted_with_its_failed_attempt(receiver):
+    down, spare = Scribe(), Scribe()
+    down.broken = {"summary"}
+    compaction = Compaction(trigger_messages=3, keep_messages=1)
+    agent = down.agent(compaction, fallback=spare.agent().model)
+    with LocalRuntime([agent]) as runtime:
+        for text in ("one", "two"):
+            runtime.session(agent, "ann").call(text)
+
+    asides = [
+        each.attributes for each in receiver.spans if "perdure.model.purpose" in each.attributes
+    ]
+    assert [(each.get("error.type"), each.get("gen_ai.usage.input_tokens")) for each in asides] == [
+        ("401", None),
+        (None, 1),
+    ]
+    assert receiver.named("invoke_agent notes")[1].attributes["gen_ai.usage.input_tokens"] == 2
 
 
 def test_a_childs_turn_hangs_under_the_call_that_it_does(receiver):
