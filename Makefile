@@ -8,17 +8,17 @@ unexport PYTHONDONTWRITEBYTECODE
 .PHONY: install demo test simulate chaos lint bench
 
 # Once these stamps exist, only `bench` needs the network.
-install: .venv/.installed .venv/.embedder .cache/a2a-0.3/.installed $(AG_UI_STAMP)
+install: .venv/.installed .venv/.embedder .cache/a2a-0.3/.installed
+install: $(if $(shell command -v npm),$(AG_UI_STAMP))
 
 .venv/.installed: pyproject.toml
 	$(PYTHON) -m venv .venv
 	$(BIN)/python -m pip install --quiet --editable '.[all,dev]'
 	touch $@
 
-# The tests' embedding model, 90 MB, goes to Hugging Face's cache.
+# The tests' embedding model, 90 MB, goes to Hugging Face's cache. Without it, its tests are skipped.
 .venv/.embedder: .venv/.installed
-	$(BIN)/python -c 'from perdure.knowledge import LocalEmbedder; LocalEmbedder().embed(["ready"])'
-	touch $@
+	-$(BIN)/python -c 'import perdure.knowledge as k; k.LocalEmbedder().embed(["ready"])' && touch $@
 
 # The tests drive the AG-UI endpoint with its official client.
 $(AG_UI_STAMP):

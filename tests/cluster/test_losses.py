@@ -7,6 +7,7 @@ import pytest
 
 from tests.cluster.nodes import Cluster
 from tests.harness.scribe import calls
+from tests.needs import need_bubblewrap
 from tests.runtime.puppet import call, gate
 from tests.support import wait_until
 
@@ -56,6 +57,7 @@ def test_the_turns_of_a_lost_node_go_on_elsewhere(cluster, new_driver, stage, ho
 
 
 def test_a_lost_nodes_session_finds_its_sandbox_on_another(cluster, new_driver, tmp_path):
+    need_bubblewrap()
     while len(cluster.workers) < 2:
         cluster.add()
     driver, disk = new_driver(), tmp_path / "disk"

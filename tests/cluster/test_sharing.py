@@ -8,6 +8,7 @@ import pytest
 from perdure import StoreError
 from perdure.operations import Operations
 from tests.harness.scribe import calls
+from tests.needs import need_bubblewrap
 from tests.runtime.puppet import call, gate
 from tests.support import wait_until
 
@@ -106,6 +107,7 @@ def test_a_local_store_keeps_its_actors_on_its_node_and_is_never_split(
 
 
 def test_replicas_that_share_a_sandbox_lose_no_write(new_driver, tmp_path):
+    need_bubblewrap()
     driver = new_driver().open(f"[coder(replicas=2, scope='agent', folder={str(tmp_path)!r})]")
     count = calls(("execute", {"command": "n=$(cat n 2>&-); sleep 0.02; echo $((n + 1)) | tee n"}))
     run = "together(lambda id: runtime.session('notes', id).call(message).text[-1], 'abcdefgh')"

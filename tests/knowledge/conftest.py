@@ -5,6 +5,7 @@ import pytest
 
 from perdure.knowledge import LocalEmbedder
 from tests.knowledge.stand_ins import StandIn
+from tests.needs import need_embedding_model
 
 
 @pytest.fixture(autouse=True)
@@ -19,6 +20,7 @@ def no_real_service(monkeypatch):
 @pytest.fixture(scope="session")
 def embedder():
     """The real model, which `make install` has downloaded."""
+    need_embedding_model()
     return LocalEmbedder()
 
 

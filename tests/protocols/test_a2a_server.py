@@ -18,6 +18,7 @@ from pydantic import BaseModel
 from perdure import Agent, ConfigurationError, Limits
 from perdure.protocols.a2a import A2AServer
 from perdure.testing import AsyncLocalRuntime, FunctionModel, ToolCall
+from tests.needs import need
 from tests.protocols.a2a_desk import desk, opened
 from tests.protocols.a2a_peer import Peer, State, fold, question, reply, request
 from tests.support import PATIENCE_SECONDS
@@ -107,7 +108,7 @@ async def test_the_current_client_holds_a_conversation(peer, streaming):
 
 
 async def test_the_old_client_holds_a_conversation(site):
-    assert OLD_PYTHON.exists(), "Run: make install"
+    need(OLD_PYTHON.exists(), "the A2A 0.3 client, which `make install` gets")
     script = Path(__file__).with_name("a2a_old_client.py")
     client = await asyncio.create_subprocess_exec(
         OLD_PYTHON, "-I", script, site.url, stdout=asyncio.subprocess.PIPE

@@ -14,6 +14,7 @@ import uvicorn
 from perdure.protocols.ag_ui import Frontend, add_ag_ui
 from perdure.server import create_app
 from perdure.testing import AsyncLocalRuntime
+from tests.needs import need
 from tests.protocols.ag_ui_shop import PAINT, Shop
 
 HERE = Path(__file__).parent
@@ -21,7 +22,8 @@ HERE = Path(__file__).parent
 
 @pytest.fixture(scope="module")
 def node():
-    assert (HERE / "../../.cache/ag-ui/node_modules").is_dir(), "Run `make install` first."
+    installed = (HERE / "../../.cache/ag-ui/node_modules").is_dir()
+    need(installed, "the AG-UI client, which `make install` gets if there is npm")
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
     with subprocess.Popen(["node", HERE / "ag_ui_client.mjs"], **pipes) as process:
         yield process

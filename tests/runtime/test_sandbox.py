@@ -7,6 +7,7 @@ import psutil
 from perdure import Runtime
 from perdure.sandbox import LocalSandbox
 from tests.harness.scribe import Scribe, calls
+from tests.needs import need_bubblewrap
 from tests.runtime.observe import actors
 from tests.sandbox.contract import sh
 from tests.support import is_running, sigkill, wait_until
@@ -21,6 +22,7 @@ def sleepers(actor):
 
 
 def test_the_death_of_its_actor_ends_a_command_and_frees_the_guard(shared_ray, store):
+    need_bubblewrap()
     sandbox = LocalSandbox(scope="agent")
     agent = Scribe().agent(sandbox, replicas=2)
     with Runtime([agent], store=store, pool_size=1) as runtime:
