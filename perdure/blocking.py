@@ -18,7 +18,6 @@ from perdure.actors.settings import Placement
 from perdure.checks import Input
 from perdure.events import Event
 from perdure.eventstore.codec import Codec
-from perdure.eventstore.opening import DEFAULT_STORE
 from perdure.nesting import Selection
 from perdure.projections.snapshot import DEFAULT_ITEMS, Snapshot
 from perdure.projections.turns import Outcome
@@ -240,7 +239,7 @@ class Session:
         """The data of a block whose source is `stored`."""
         return self._loop.run(self._session.media(id))
 
-    def state(self, capability: Capability) -> Any:
+    def state(self, capability: Capability | type[Capability] | str) -> Any:
         """What the capability's reducers make of this session's events."""
         return self._loop.run(self._session.state(capability))
 
@@ -269,7 +268,7 @@ class Runtime:
         self,
         agents: Iterable[Agent] = (),
         *,
-        store: str | os.PathLike[str] = DEFAULT_STORE,
+        store: str | os.PathLike[str] | None = None,
         codec: Codec | None = None,
         address: str | None = None,
         placement: Placement = "pooled",

@@ -1,17 +1,30 @@
 """Refusing bad arguments in the caller's process, before anything is sent or stored."""
 
+import os
 from collections.abc import Sequence
 
 from perdure.actors import limits
-from perdure.actors.errors import InputError
+from perdure.actors.errors import ConfigurationError, InputError
 from perdure.actors.media import chars_of, detach
 from perdure.actors.settings import ONE_OFF
 from perdure.actors.text import as_text, storable
+from perdure.eventstore.codec import Codec
+from perdure.eventstore.opening import DEFAULT_STORE, MEMORY
 from perdure.projections.events import MediaStored
 from perdure.projections.media import Audio, Image, StoredSource, Video
 from perdure.projections.messages import Part, Text
 
 Input = str | Part | Sequence[str | Part]
+STORE_VARIABLE = "PERDURE_STORE"
+
+
+def checked_store(store: object, codec: object) -> str:
+    """Its path or URL. For None, the one that the environment names, or else the default."""
+    if not isinstance(store, str | os.PathLike | None):
+        raise ConfigurationError(f"store is a file's path or a URL such as {MEMORY}.")
+    if not isinstance(codec, Codec | None):
+        raise ConfigurationError("codec is a Codec, such as Encryption(key).")
+    return os.environ.get(STORE_VARIABLE) or DEFAULT_STORE if store is None else os.fspath(store)
 
 
 def checked_id(value: object, what: str) -> str:
@@ -73,7 +86,7 @@ def checked_result(value: object, what: str) -> str:
 
 
 def checked_count(value: object, what: str, least: int, most: int = 2**62) -> int:
-    if not isinstance(value, int) or not least <= value <= most:
+    if type(value) is not int or not least <= value <= most:
         bounds = f"at least {least}" if most == 2**62 else f"from {least} to {most:,}"
         raise InputError(f"{what} must be a whole number, {bounds}; got {value!r:.60}.")
     return value

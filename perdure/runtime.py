@@ -19,10 +19,10 @@ from perdure.actors.membership import Terms, take_part
 from perdure.actors.settings import ONE_OFF, Placement, Settings
 from perdure.actors.telemetry.monitor import Wishes
 from perdure.actors.text import storable
-from perdure.checks import Input, checked_id, checked_session_id
+from perdure.checks import Input, checked_id, checked_session_id, checked_store
 from perdure.eventstore.codec import Codec
 from perdure.eventstore.events import new_id, now_ms
-from perdure.eventstore.opening import DEFAULT_STORE, MEMORY, open_store
+from perdure.eventstore.opening import MEMORY, open_store
 from perdure.eventstore.store import EventStore, SessionKey
 from perdure.models import resolve
 from perdure.projections.turns import Outcome
@@ -43,7 +43,8 @@ class AsyncRuntime:
     Args:
         agents: Each takes over the stored sessions of its name. Those that they call come along.
         store: A SQLite file's path, a URL such as `postgresql://HOST/DATABASE`, or `memory://`
-            for a store that lasts as long as the runtime.
+            for a store that lasts as long as the runtime. By default `PERDURE_STORE`, or else
+            `.perdure/sessions.db`.
         codec: What is stored passes through it, such as `Encryption(key)`. By default
             `PERDURE_KEYS` or `PERDURE_CODEC` gives it.
         address: A Ray cluster to use. By default: the Ray that is initialised, the one that
@@ -64,7 +65,7 @@ class AsyncRuntime:
         self,
         agents: Iterable[Agent] = (),
         *,
-        store: str | os.PathLike[str] = DEFAULT_STORE,
+        store: str | os.PathLike[str] | None = None,
         codec: Codec | None = None,
         address: str | None = None,
         placement: Placement = "pooled",
@@ -89,13 +90,9 @@ class AsyncRuntime:
             settings = settings._replace(max_pool_size=max_pool_size)
         self._agents = _checked_agents(agents)
         self._family = _checked_agents(with_descendants(self._agents))
-        if not isinstance(store, str | os.PathLike):
-            raise ConfigurationError(f"store is a file's path or a URL such as {MEMORY}.")
-        if not isinstance(codec, Codec | None):
-            raise ConfigurationError("codec is a Codec, such as Encryption(key).")
-        self._location = store
+        self._location = checked_store(store, codec)
         self._codec = codec
-        self._terms = Terms(settings, address, take_over, temporary_store=store == MEMORY)
+        self._terms = Terms(settings, address, take_over, temporary_store=self._location == MEMORY)
         self._exits = contextlib.AsyncExitStack()
         self._started: Driver | None = None
 

@@ -10,6 +10,7 @@ from perdure import following, nesting, reading
 from perdure.actors import limits, tidings
 from perdure.actors.agent.agent import Agent
 from perdure.actors.agent.capabilities import Bundle, Capability
+from perdure.actors.agent.context import name_of
 from perdure.actors.agent.custom import CustomEvent, as_stored
 from perdure.actors.agent.definition import reducers_of, state_in
 from perdure.actors.agent.output import Output
@@ -241,11 +242,20 @@ class AsyncSession:
             raise InputError(f"This session holds no media with the id {id!r:.80}.")
         return b64decode(data)
 
-    async def state(self, capability: Capability) -> Any:
-        """What the capability's reducers make of this session's events."""
-        bundle = Bundle(capability)
-        if not bundle.reducers:
-            raise InputError(f"{bundle.name} has no reducer, and so no state.")
+    async def state(self, capability: Capability | type[Capability] | str) -> Any:
+        """What a capability's reducers make of this session's events.
+
+        Its class or its name will do, if this runtime was given the agent.
+        """
+        if isinstance(capability, Capability):
+            bundles = [Bundle(capability)]
+        elif self._definition:
+            bundles = list(self._definition._bundle.all())
+        else:
+            raise InputError("This runtime lacks the agent's code, so pass the capability itself.")
+        name = name_of(capability)
+        if not (bundle := next((b for b in bundles if b.name == name and b.reducers), None)):
+            raise InputError(f"The agent has no capability {name!r} with a reducer.")
         return await state_in(self._store, await self._describe(), bundle)
 
     async def fork(self, new_id: str, *, at: str | None = None) -> "AsyncSession":

@@ -1,7 +1,9 @@
 """The manual's examples run, and print what their `# ->` comments say."""
 
+import inspect
 import re
 import sqlite3
+import tomllib
 from contextlib import closing
 from pathlib import Path
 from typing import get_args
@@ -16,9 +18,11 @@ from perdure.projections import events as ev
 from perdure.projections.events import PAYLOADS
 from perdure.server import create_app
 from tests.fixtures.stores import DUMPS, load
+from tests.needs import need_bubblewrap, need_embedding_model
+from tests.surface import cli
 
 ROOT = Path(__file__).parents[1]
-PAGES = sorted(ROOT.glob("docs/*.md"))
+PAGES = [*sorted(ROOT.glob("docs/*.md")), ROOT / "CONTRIBUTING.md"]
 FORMAT = ROOT / "docs/format.md"
 
 _NAMES = "SELECT name FROM sqlite_master WHERE"
@@ -52,6 +56,10 @@ def shown_output(path):
 )
 def test_examples_print_what_they_show(scripts, path):
     prelude = "" if path.name in ON_RAY else WITHOUT_RAY
+    if "LocalSandbox" in code_of(path):
+        need_bubblewrap()
+    if "LocalKnowledge" in code_of(path):
+        need_embedding_model()
 
     assert scripts.run(prelude + code_of(path)).splitlines() == shown_output(path)
 
@@ -122,6 +130,23 @@ def test_every_kind_of_key_and_of_damage_is_documented():
 
     assert {row[0] for row in table_under("Keys")} == keys
     assert tuple(row[0] for row in table_under("Verifying a store")) == kinds
+
+
+def test_every_setting_flag_and_extra_is_documented():
+    settings, commands = ((ROOT / f"docs/{name}.md").read_text() for name in ("settings", "cli"))
+    keywords = list(inspect.signature(perdure.Runtime).parameters)[1:]
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    extras = project["optional-dependencies"].keys() - {"dev", "bench"}
+    flags = set(re.findall(r"--[a-z-]+", " ".join(cli.lines())))
+
+    assert [name for name in (*keywords, *extras) if f"`{name}`" not in settings] == []
+    assert [flag for flag in flags if not re.search(f"{flag}[` ]", commands)] == []
+
+
+def test_the_readme_leads_to_every_page():
+    readme = (ROOT / "README.md").read_text()
+
+    assert [page.name for page in PAGES if f"{page.relative_to(ROOT)})" not in readme] == []
 
 
 def test_every_error_is_documented():

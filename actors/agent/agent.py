@@ -47,8 +47,8 @@ class Agent:
         max_turn_tokens: A turn that has used so many tokens fails instead of taking another step.
         max_repairs: How often a reply may be sent back for its form, or by a hook.
         replicas: Actors that share the agent's sessions, each with `deps` of its own.
-        num_cpus: What each of them asks Ray for. So are `num_gpus`, `memory`, `resources` and
-            `runtime_env`.
+        num_cpus: What each of them asks Ray for. So are `num_gpus`, `memory_bytes`,
+            `resources` and `runtime_env`.
     """
 
     def __init__(
@@ -77,7 +77,7 @@ class Agent:
         replicas: int = 1,
         num_cpus: float | None = None,
         num_gpus: float | None = None,
-        memory: int | None = None,
+        memory_bytes: int | None = None,
         resources: Mapping[str, float] | None = None,
         runtime_env: Mapping[str, Any] | None = None,
     ) -> None:
@@ -102,7 +102,8 @@ class Agent:
         self.max_turn_tokens = max_turn_tokens
         self.max_repairs = max_repairs
         self.replicas = replicas
-        asked = zip(RAY_OPTIONS, (num_cpus, num_gpus, memory, resources, runtime_env), strict=True)
+        needs = (num_cpus, num_gpus, memory_bytes, resources, runtime_env)
+        asked = zip(RAY_OPTIONS.values(), needs, strict=True)
         self._ray_options: dict[str, Any] = {name: each for name, each in asked if each is not None}
         if problem := self._setting_problem():
             raise ConfigurationError(f"The agent {name!r} {problem}.")
@@ -158,7 +159,7 @@ class Agent:
         optional = ("window", "max_tool_calls", "max_turn_tokens")
         counts |= {setting: 1 for setting in optional if getattr(self, setting) is not None}
         for setting, least in counts.items():
-            if not isinstance(value := getattr(self, setting), int) or value < least:
+            if type(value := getattr(self, setting)) is not int or value < least:
                 return f"needs {setting} of at least {least}"
         if self.replicas > limits.REPLICAS:
             return f"can have {limits.REPLICAS} replicas at most"

@@ -21,7 +21,14 @@ R = TypeVar("R")
 Check = Callable[..., bool | str | Awaitable[bool | str]]
 
 _NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")  # what model providers accept
-RAY_OPTIONS = ("num_cpus", "num_gpus", "memory", "resources", "runtime_env")
+# With Ray's name for each. Beside an agent, plain "memory" would suggest what it remembers.
+RAY_OPTIONS = {
+    "num_cpus": "num_cpus",
+    "num_gpus": "num_gpus",
+    "memory_bytes": "memory",
+    "resources": "resources",
+    "runtime_env": "runtime_env",
+}
 
 
 class Suspend(Exception):
@@ -65,7 +72,7 @@ class ToolOptions(TypedDict, total=False):
     """Run each call as a Ray task, in a process of its own. The options below imply it."""
     num_cpus: float
     num_gpus: float
-    memory: int
+    memory_bytes: int
     resources: Mapping[str, float]
     runtime_env: Mapping[str, Any]
 
@@ -73,6 +80,7 @@ class ToolOptions(TypedDict, total=False):
 class Tool(Decorated, Generic[P, R]):
     """A function that a model may call. Make one with `tool`. It can still be called directly."""
 
+    schema: ToolSchema
     _delegate: Delegate | None = None
 
     def __init__(self, function: Callable[P, R], **options: Unpack[ToolOptions]) -> None:
@@ -99,7 +107,7 @@ class Tool(Decorated, Generic[P, R]):
         self.approval_timeout = check_seconds(options.get("approval_timeout"), "approval_timeout")
         paths = options.get("paths", ())
         self.paths: tuple[str, ...] = (paths,) if isinstance(paths, str) else tuple(paths)
-        self._ray_options = {name: each for name, each in options.items() if name in RAY_OPTIONS}
+        self._ray_options = {RAY_OPTIONS[k]: v for k, v in options.items() if k in RAY_OPTIONS}
         self.isolated: bool = options.get("isolated", False) or bool(self._ray_options)
         self._describe()
         if problem := self._problem():
@@ -122,7 +130,7 @@ class Tool(Decorated, Generic[P, R]):
             ) from None
         description = self._options.get("description")
         description = self._signature.description if description is None else description
-        self.schema: ToolSchema = ToolSchema(self.name, description, self._signature.schema)
+        self.schema = ToolSchema(self.name, description, self._signature.schema)
 
     _was_bound = _describe
 

@@ -6,14 +6,17 @@ import gc
 import os
 import sys
 from collections.abc import Coroutine, Iterator
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
+from perdure.actors.settings import Placement
+from perdure.checks import STORE_VARIABLE
 from perdure.eventstore.opening import DEFAULT_STORE
 from perdure.projections.snapshot import DEFAULT_ITEMS, MAX_ITEMS
-from perdure.runtime import GRACE_SECONDS
+from perdure.runtime import GRACE_SECONDS, IDLE_SECONDS, AsyncRuntime
 
 DEFAULT_PORT = 8087
 DEFAULT_SESSION = "default"
@@ -48,12 +51,18 @@ ModelName = Annotated[
 TakeOver = Annotated[
     bool, typer.Option("--take-over", help="Fence a live runtime that holds the store.")
 ]
+Address = Annotated[
+    str | None,
+    typer.Option(
+        "--address", metavar="ADDRESS", help="A Ray cluster. By default RAY_ADDRESS, or its own."
+    ),
+]
 Store = Annotated[
     str,
     typer.Option(
         "--store",
         metavar="STORE",
-        envvar="PERDURE_STORE",
+        envvar=STORE_VARIABLE,
         help="The store's path or URL. The variable keeps a password out of process lists.",
     ),
 ]
@@ -125,14 +134,40 @@ def serve(
         ),
     ] = None,
     take_over: TakeOver = False,
+    address: Address = None,
+    placement: Annotated[
+        Placement, typer.Option("--placement", help="Whether sessions may share an actor.")
+    ] = "pooled",
+    pool_size: Annotated[
+        int | None, typer.Option("--pool-size", metavar="N", help="Session actors kept warm.")
+    ] = None,
+    max_pool_size: Annotated[
+        int | None, typer.Option("--max-pool-size", metavar="N", help="The pool grows up to this.")
+    ] = None,
+    idle: Annotated[
+        float,
+        typer.Option("--idle", metavar="SECONDS", help="How long an idle session stays in memory."),
+    ] = IDLE_SECONDS,
 ) -> None:
     """Serve agents over HTTP, with a chat page.
 
     Ctrl-C or SIGTERM lets running tools finish, and open turns continue at the next start.
     """
-    from perdure.cli.serving import run_server
+    from perdure.cli.serving import limits_of, run_server
 
-    run_server(app, model, store, host, port, token, grace, limits or [], take_over)
+    runtime = partial(
+        AsyncRuntime,
+        store=store,
+        address=address,
+        placement=placement,
+        pool_size=pool_size,
+        max_pool_size=max_pool_size,
+        idle_seconds=idle,
+        grace_seconds=grace,
+        take_over=take_over,
+        limits=limits_of(limits or []),
+    )
+    run_server(app, model, runtime, host, port, token)
 
 
 @cli.command()
@@ -148,6 +183,7 @@ def chat(
         typer.Option("--agent", metavar="NAME", help="One of APP's agents. By default the first."),
     ] = None,
     take_over: TakeOver = False,
+    address: Address = None,
 ) -> None:
     """Talk to an agent, picking up where the session stands.
 
@@ -156,8 +192,9 @@ def chat(
     """
     from perdure.cli.launch import run_chat
 
+    runtime = partial(AsyncRuntime, store=store, address=address, take_over=take_over)
     with until_the_pipe_closes():
-        run_chat(app, agent, model, store, session, take_over)
+        run_chat(app, agent, model, runtime, session)
 
 
 @cli.command()

@@ -3,6 +3,7 @@
 import asyncio
 import signal
 import sys
+from collections.abc import Callable
 
 from rich.text import Text
 
@@ -20,7 +21,11 @@ from perdure.runtime import AsyncRuntime
 
 
 def run_chat(
-    app: str | None, name: str | None, model: str | None, store: str, id: str, take_over: bool
+    app: str | None,
+    name: str | None,
+    model: str | None,
+    runtime_for: Callable[[list[Agent]], AsyncRuntime],
+    id: str,
 ) -> None:
     checked_session_id(id)
     screen = Screen(sys.stdout)
@@ -29,7 +34,7 @@ def run_chat(
     with diverted(transcript.stray.append if screen.is_terminal else None):
         try:
             agent = pick_agent(load_agents(app, model), name)
-            runtime = AsyncRuntime([agent], store=store, take_over=take_over)
+            runtime = runtime_for([agent])
             keyboard = open_keyboard(screen)
             with keyboard.attached():
                 ended_by = asyncio.run(_run(runtime, agent, id, transcript, keyboard))

@@ -9,11 +9,13 @@ import os
 import signal
 import socket
 import sys
+from collections.abc import Callable
 
 import uvicorn
 import uvloop
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from perdure.actors.agent.agent import Agent
 from perdure.actors.errors import ConfigurationError
 from perdure.actors.limits import Limits
 from perdure.cli.activity import running
@@ -36,13 +38,10 @@ A2A_DISPATCHERS = ("a2a.server.routes.jsonrpc_dispatcher", "a2a.compat.v0_3.json
 def run_server(
     app: str | None,
     model: str | None,
-    store: str,
+    runtime_for: Callable[[list[Agent]], AsyncRuntime],
     host: str,
     port: int,
     token: str | None,
-    grace: float,
-    limits: list[str],
-    take_over: bool,
 ) -> None:
     host = _checked_host(host)
     if token is None and not is_loopback(host):
@@ -53,9 +52,7 @@ def run_server(
     # Tools get this process's environment, and a model could have them print it.
     os.environ.pop("PERDURE_TOKEN", None)
     agents = load_agents(app, model)
-    runtime = AsyncRuntime(
-        agents, store=store, grace_seconds=grace, take_over=take_over, limits=_limits_of(limits)
-    )
+    runtime = runtime_for(agents)
     api = create_app(runtime, token=token)
     if ag_ui.is_installed():
         ag_ui.add_ag_ui(api)
@@ -71,7 +68,7 @@ def run_server(
         uvloop.run(_run(runtime, _ending_quietly(api), listener, banner))
 
 
-def _limits_of(settings: list[str]) -> Limits:
+def limits_of(settings: list[str]) -> Limits:
     names, values = [each.name for each in dataclasses.fields(Limits)], {}
     for setting in settings:
         name, _, number = setting.partition("=")

@@ -9,13 +9,13 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from perdure.actors import membership
-from perdure.actors.errors import ConfigurationError, InputError
-from perdure.checks import checked_id, checked_session_id
+from perdure.actors.errors import InputError
+from perdure.checks import checked_id, checked_session_id, checked_store
 from perdure.eventstore.codec import Codec, codec_from_environment
 from perdure.eventstore.coded import seal_of
 from perdure.eventstore.errors import StoreError
 from perdure.eventstore.events import now_ms
-from perdure.eventstore.opening import DEFAULT_STORE, MEMORY, Address, open_raw, open_store
+from perdure.eventstore.opening import MEMORY, Address, open_raw, open_store
 from perdure.eventstore.store import EventStore, SessionKey
 from perdure.operations import archive, backup, deleting, restore
 from perdure.operations.durations import milliseconds
@@ -48,16 +48,12 @@ class AsyncOperations:
     With `dry_run`, a method changes nothing and reports what it would do.
 
     Args:
-        store: A SQLite file's path, or a URL.
+        store: A SQLite file's path, or a URL. By default that of `Runtime`.
         codec: Such as `Encryption(key)`. By default `PERDURE_KEYS` or `PERDURE_CODEC` gives it.
     """
 
-    def __init__(self, store: File = DEFAULT_STORE, *, codec: Codec | None = None) -> None:
-        if not isinstance(store, str | os.PathLike):
-            raise ConfigurationError("store is a file's path or a URL.")
-        if not isinstance(codec, Codec | None):
-            raise ConfigurationError("codec is a Codec, such as Encryption(key).")
-        self._location = os.fspath(store)
+    def __init__(self, store: File | None = None, *, codec: Codec | None = None) -> None:
+        self._location = checked_store(store, codec)
         self._codec = codec or codec_from_environment()
 
     async def backup(

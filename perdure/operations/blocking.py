@@ -5,7 +5,6 @@ from typing import TYPE_CHECKING
 
 from perdure.blocking import run_alone
 from perdure.eventstore.codec import Codec
-from perdure.eventstore.opening import DEFAULT_STORE
 from perdure.operations.api import AsyncOperations, File
 from perdure.operations.reports import (
     BackupReport,
@@ -25,7 +24,7 @@ if TYPE_CHECKING:
 class Operations:
     """Looks after one store. `AsyncOperations` documents the arguments."""
 
-    def __init__(self, store: File = DEFAULT_STORE, *, codec: Codec | None = None) -> None:
+    def __init__(self, store: File | None = None, *, codec: Codec | None = None) -> None:
         self._async = AsyncOperations(store, codec=codec)
 
     def backup(

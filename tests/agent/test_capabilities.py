@@ -12,6 +12,7 @@ from perdure import (
     ConfigurationError,
     CustomEvent,
     ExecutionConfig,
+    InputError,
     Permissions,
     ToolContext,
     ToolGroup,
@@ -83,7 +84,9 @@ async def test_state_is_per_session_and_comes_back_from_the_log(local):
 
     assert model.said(3)[0] == "system: Own.\n\nNotes: ['a', 'b']"
     assert [model.said(n)[0][15:] for n in (-3, -2, -1)] == ["['a', 'b']", "['a', 'b']", "[]"]
-    assert await chat.state(Notes()) == ["a", "b"]
+    assert [await chat.state(each) for each in (Notes(), Notes, "Notes")] == [["a", "b"]] * 3
+    with pytest.raises(InputError, match="no capability 'Nots'"):
+        await chat.state("Nots")
     assert (await logged(chat, "custom/notes/added"))[0]["data"] == {"text": "a"}
 
 

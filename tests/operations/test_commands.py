@@ -4,6 +4,7 @@ import sys
 import pytest
 
 from perdure import StoreOwnedError
+from perdure.operations import Operations
 from perdure.stores import Encryption
 from perdure.testing import LocalRuntime
 from tests.cli.terminal import controls
@@ -36,6 +37,15 @@ def test_backup_and_restore_say_what_they_did_and_fail_for_what_they_skipped(per
     assert (report["added"], report["openTurns"]) == (2, [["shop", "cat"]])
     again = perdure("restore", "b.gz", "--store", new)
     assert (again.status, again.out, again.err) == (0, "Added 0 sessions. Already there: 2.\n", "")
+
+
+def test_the_variable_names_the_store_of_a_program_that_names_none(store, monkeypatch):
+    monkeypatch.setenv("PERDURE_STORE", str(store))
+
+    with LocalRuntime([SHOP], store=None) as runtime:
+        assert len(runtime.sessions()) == Operations().stats().sessions == 3
+    with LocalRuntime([SHOP]) as runtime:
+        assert runtime.sessions() == []
 
 
 def test_the_variable_names_the_store_of_every_command(perdure, store, monkeypatch):

@@ -135,6 +135,9 @@ def test_an_agents_replicas_share_its_sessions_and_get_what_it_asks_for(shared_r
         wait_until(lambda: replies.add(runtime.call(agent, "hi").text) or len(replies) == 2)
 
         assert replies == {f"mint {actor.pid}" for actor in actors("AgentActor")}
-        for refused, words in [({"num_gpus": 99}, "asks for 99 GPU"), ({"memory": "a"}, "memory")]:
+        for refused, words in [
+            ({"num_gpus": 99}, "asks for 99 GPU"),
+            ({"memory_bytes": "a"}, "memory"),
+        ]:
             with pytest.raises(ConfigurationError, match=words):
                 Runtime([Agent("b", model="demo", **refused)], store=store)

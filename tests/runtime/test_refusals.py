@@ -49,7 +49,7 @@ class LoadsNowhere:
         (PUPPET, {}, "takes a list of agents"),
         ([PUPPET, PUPPET], {}, "2 agents are named 'puppet'"),
         ([PUPPET], {"placement": "alone"}, "'pooled' or 'dedicated'"),
-        ([PUPPET], {"store": None}, "store is a file's path"),
+        ([PUPPET], {"store": 5}, "store is a file's path"),
         ([PUPPET], {"pool_size": 0}, "pool_size"),
         ([PUPPET], {"pool_size": 3, "max_pool_size": 2}, r"max_pool_size .* from pool_size \(3\)"),
         ([PUPPET], {"codec": "a key"}, "codec is a Codec"),

@@ -7,7 +7,7 @@ import httpx
 import pytest
 
 from perdure import Agent, ConfigurationError, Limits
-from perdure.cli.serving import _limits_of
+from perdure.cli.serving import limits_of
 from perdure.server import create_app, intake
 from perdure.testing import AsyncLocalRuntime
 from tests.agent.local import until
@@ -108,7 +108,7 @@ async def test_a_body_that_is_nested_without_end_is_refused(client):
 def test_limits_as_people_type_them():
     typed = ["queue_length=10", "Body-Bytes = 1,000,000", "streams=1_000"]
 
-    assert _limits_of(typed) == Limits(queue_length=10, body_bytes=10**6, streams=1000)
+    assert limits_of(typed) == Limits(queue_length=10, body_bytes=10**6, streams=1000)
     for wrong in ("queue=10", "streams", "body_bytes=16MB"):
         with pytest.raises(ConfigurationError, match="The names are message_chars, "):
-            _limits_of([wrong])
+            limits_of([wrong])

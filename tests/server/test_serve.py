@@ -39,6 +39,13 @@ def test_a_host_with_a_port_is_told_apart(tmp_path):
     assert "Use --port" in refused("--host", "localhost:9000", cwd=tmp_path)
 
 
+def test_the_runtime_is_given_its_settings(tmp_path):
+    refusal = refused("--pool-size", 5, "--max-pool-size", 3, cwd=tmp_path)
+
+    assert "max_pool_size" in refusal
+    assert "5" in refusal
+
+
 def test_a_taken_port_is_refused_before_anything_starts(tmp_path):
     with socket.create_server(("127.0.0.1", 0)) as taken:
         assert "it is in use" in refused("--port", taken.getsockname()[1], cwd=tmp_path)

@@ -1,6 +1,7 @@
 """The public names, as lines of text.
 
 Annotations, and whatever is inherited from other packages, vary with versions and are left out.
+What a class inherits from a public one is listed there.
 """
 
 import ast
@@ -12,6 +13,8 @@ from importlib import import_module
 from typing import Unpack, get_args, get_origin
 
 from pydantic import BaseModel
+
+from perdure.actors.agent.hooks import POINTS
 
 MODULES = [
     "perdure",
@@ -33,7 +36,10 @@ MODULES = [
     "perdure.testing.contract",
 ]
 SUITES = {"StoreContract"}  # only pytest calls their methods
-HANDLES = {"Session", "Turn", "AsyncSession", "AsyncTurn"}  # only a runtime makes these
+GIVEN = {  # only perdure makes these
+    *("Session", "Turn", "AsyncSession", "AsyncTurn"),
+    *("Context", "ToolContext", "Hook", *(point.__name__ for point in POINTS)),
+}
 PROTOCOLS = {
     *("__enter__", "__exit__", "__aenter__", "__aexit__", "__await__", "__call__", "__add__"),
     *("__iter__", "__aiter__", "__len__", "__getitem__", "__contains__"),
@@ -60,25 +66,39 @@ def describe(name, value, public=()):
 
 
 def _class(name, cls, public):
-    ours = [each for each in cls.__mro__ if _package(each) == _package(cls)]
+    ours = _ours(cls)
     bases = [
         each.__name__
         for each in cls.__mro__[1:]
         if each not in (object, BaseException)
-        and (each.__module__ == "builtins" or any(each is other for other in public))
+        and (each.__module__ == "builtins" or _is_among(each, public))
     ]
     yield f"{name}: class" + (f", extends {', '.join(bases)}" if bases else "")
     if cls.__name__ in SUITES:
         return
-    if cls.__name__ not in HANDLES and (constructor := _constructor(cls, ours)):
+    if cls.__name__ not in GIVEN and (constructor := _constructor(cls, ours)):
         yield name + constructor
-    members = {}
-    for each in reversed(ours):
-        members |= dict.fromkeys(_attributes(each), "") | _members(each)
-    members |= _fields(cls)
-    for member in sorted(members):
+    inherited = {
+        member for each in ours[1:] if _is_among(each, public) for member in _all_members(each)
+    }
+    for member, facts in sorted(set(_all_members(cls)) - inherited):
         if member in PROTOCOLS or not member.startswith("_"):
-            yield f"{name}.{member}{members[member]}"
+            yield f"{name}.{member}{facts}"
+
+
+def _all_members(cls):
+    members = {}
+    for each in reversed(_ours(cls)):
+        members |= dict.fromkeys(_attributes(each), "") | _members(each)
+    return (members | _fields(cls)).items()
+
+
+def _ours(cls):
+    return [each for each in cls.__mro__ if _package(each) == _package(cls)]
+
+
+def _is_among(cls, public):
+    return any(cls is each for each in public)
 
 
 def _package(cls):
