@@ -90,6 +90,8 @@ class ChildReported(Payload):
     type = "child/status"
     tool_call_id: str
     status: ChildStatus
+    awaits_tool: bool | None = None
+    """It is at rest, but a tool of its own or of a descendant may yet report."""
 
 
 class ParentOrdered(Payload):

@@ -9,7 +9,7 @@ from perdure.projections.events import decode
 from perdure.projections.state import SessionState, evolve
 
 # Raise this when the state's shape or `evolve` changes: older checkpoints are then ignored.
-CHECKPOINT_VERSION = 6
+CHECKPOINT_VERSION = 7
 
 _STATE = TypeAdapter(SessionState, config={"defer_build": True})
 

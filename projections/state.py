@@ -66,6 +66,7 @@ class Child(NamedTuple):
     status: family.ChildStatus = "running"
     orders: tuple[tuple[int, family.ChildOrdered], ...] = ()  # that it has not answered yet
     requests: tuple[tuple[int, ev.Pending], ...] = ()  # each with the seq that shows it here
+    awaits_tool: bool = False
 
     @property
     def intent(self) -> family.Intent | None:
@@ -311,8 +312,8 @@ def _evolve_child(child: Child, call_id: str, entry: Entry) -> Child:
         case family.ChildOrdered() as order:
             orders = (*child.orders, (entry.seq, order))
             return child._replace(latest=entry.seq, status="running", orders=orders)
-        case family.ChildReported(status=status):
-            return child._replace(status=status, orders=())
+        case family.ChildReported(status=status, awaits_tool=awaits):
+            return child._replace(status=status, orders=(), awaits_tool=bool(awaits))
         case ev.InteractionRequested(via=via) as asked if via == call_id:
             shown = (entry.seq, ev.Pending(**dict(asked)))
             return child._replace(requests=(*child.requests, shown))

@@ -130,8 +130,10 @@ def hear(d: Decision, call: Call, news: ChildStands) -> None:
         status: family.ChildStatus = "running"
         if outcome:
             status = "suspended" if outcome.status == "suspended" else "interrupted"
-        if child.orders or status != child.status:
-            d.emit(family.ChildReported(tool_call_id=call.use.id, status=status))
+        awaits = outcome is not None and outcome.reason == cmd.TOOL_AWAITED
+        if child.orders or (status, awaits) != (child.status, child.awaits_tool):
+            id = call.use.id
+            d.emit(family.ChildReported(tool_call_id=id, status=status, awaits_tool=awaits or None))
         _show(d, call, outcome.pending if outcome else ())
 
 

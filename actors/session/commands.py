@@ -91,11 +91,14 @@ class Request(NamedTuple):
     about: str | None = None  # for an order, the id of the request that began its turn
 
 
-Standing = tuple[str, frozenset[str]]
+TOOL_AWAITED = "TOOL_AWAITED"
+"""The reason that a parent is given for a child at rest with a tool that may yet report."""
+
+Standing = tuple[str, frozenset[str], bool]
 
 
-def standing(status: str, pending: Iterable[Pending]) -> Standing:
-    return status, frozenset(each.request_id for each in pending)
+def standing(status: str, pending: Iterable[Pending], awaits_tool: bool) -> Standing:
+    return status, frozenset(each.request_id for each in pending), awaits_tool
 
 
 class Errand(NamedTuple):

@@ -26,8 +26,6 @@ class Kin(Protocol):
 
     async def serve(self, key: SessionKey, errand: cmd.Errand) -> Outcome | None: ...
 
-    async def activate(self, key: SessionKey) -> None: ...
-
 
 class Errands:
     def __init__(
@@ -92,7 +90,7 @@ class Errands:
             request(order_id(log.id, at), children.command_of(order), first)
             for at, order in child.orders
         ]
-        known = cmd.standing(child.status, [each for _, each in child.requests])
+        known = cmd.standing(child.status, [each for _, each in child.requests], child.awaits_tool)
         handle = None if call.delegate.member else children.named_handle(call)
         return cmd.Errand(
             parent,

@@ -1,7 +1,6 @@
 """A session in memory: decide, commit, and only then answer, publish and act."""
 
 import asyncio
-import contextlib
 import logging
 import time
 from collections import deque
@@ -14,6 +13,7 @@ from perdure.actors.errors import InputError, MovedError, StateError, Unavailabl
 from perdure.actors.limits import LARGE_CHARS, Limits
 from perdure.actors.pulse import Pulse
 from perdure.actors.session.commands import (
+    TOOL_AWAITED,
     Activated,
     Errand,
     Fork,
@@ -44,7 +44,7 @@ from perdure.eventstore.store import Append, EventStore, Fence, LogInfo, Summary
 from perdure.projections import events as ev
 from perdure.projections.family import Parent
 from perdure.projections.replay import to_checkpoint
-from perdure.projections.state import SessionState, Turn, evolve
+from perdure.projections.state import FINISHED, SessionState, Turn, evolve
 from perdure.projections.turns import Outcome, is_live, live_outcome, read_outcome
 
 CHECKPOINT_EVERY = 128
@@ -105,10 +105,7 @@ class LiveSession:
         self._meter = meter
         self._closed = closed
         self._orders = Orders(log, self.state, links, self._heard)
-        self._kin = kin
         self._errands = Errands(log, kin, self._heard)
-        self._serving = 0
-        self._telling: asyncio.Task[None] | None = None
         self._recent: deque[Record] = deque(maxlen=RECENT_EVENTS)
         self._asked: list[_Asked] = []  # stays here until answered
         self._reports: list[Report | Activated] = [Activated()]
@@ -140,30 +137,24 @@ class LiveSession:
             raise InputError(errand.if_new)
         if not self.state.seq and not await self._exists(errand.parent):
             raise StateError("Its parent was deleted.")
-        self._serving += 1
-        try:
-            # All in one step, so that nothing starts that one of the orders stops.
-            receipts = await asyncio.gather(*map(self._ask, (*errand.messages, *errand.orders)))
-            if not (said := receipts[len(errand.messages) - 1]) or not said.turn_id:
-                return Outcome(turn_id="", status="completed", reason="OBSERVED")
-            while True:
-                self._check_open()
-                outcome = await self._outcome(said.turn_id)
-                if (outcome and standing(outcome.status, outcome.pending)) != errand.known:
+        # All in one step, so that nothing starts that one of the orders stops.
+        receipts = await asyncio.gather(*map(self._ask, (*errand.messages, *errand.orders)))
+        if not (said := receipts[len(errand.messages) - 1]) or not said.turn_id:
+            return Outcome(turn_id="", status="completed", reason="OBSERVED")
+        while True:
+            self._check_open()
+            if outcome := await self._outcome(said.turn_id):
+                if awaited := outcome.status not in FINISHED and has_work(self.state):
+                    outcome = outcome.model_copy(update={"reason": TOOL_AWAITED})
+                if standing(outcome.status, outcome.pending, awaited) != errand.known:
                     return outcome
-                await self._committed.wait()
-        finally:
-            self._serving -= 1
+            elif errand.known:
+                return None
+            await self._committed.wait()
 
     async def _exists(self, parent: Parent) -> bool:
         log = await self._store.describe(parent.key)
         return log is not None and log.id == parent.log_id
-
-    async def _tell(self, parent: Parent) -> None:
-        """If this is lost, the parent shows a stale request until someone answers it."""
-        with contextlib.suppress(PerdureError):
-            if await self._exists(parent):
-                await self._kin.activate(parent.key)
 
     async def watch(self, after: int | None, turn_id: str | None) -> Update:
         """Returns once there are events beyond `after`, or the turn has come to rest."""
@@ -338,11 +329,6 @@ class LiveSession:
             self._meter.refused(error)
             raise
         self._meter.committed(self._agent, draft.decided, time.monotonic() - started, shared or 1)
-        # A parent that died still counts as served for a while, and stays asleep if it rests.
-        unprompted = self.state.status != "running" and not self._asked
-        unheard = state.parent if unprompted or not self._serving else None
-        if unheard and (state.status, state.pending) != (self.state.status, self.state.pending):
-            self._telling = asyncio.create_task(self._tell(unheard))
         self.state = state
         if due:
             self._checkpointed = state.seq

@@ -85,10 +85,13 @@ def effects(state: SessionState) -> list[Effect]:
 
 
 def has_work(state: SessionState) -> bool:
-    """A stopped turn has some too, while a tool that would not stop may yet report."""
+    """A stopped turn has some too, while a tool, even a descendant's, may yet report."""
     if (turn := state.turn) is None:
         return False
-    return turn.status == "running" or any(call.dispatch or call.running for call in turn.calls)
+    return turn.status == "running" or any(
+        call.dispatch or call.running or (call.child and call.child.awaits_tool)
+        for call in turn.calls
+    )
 
 
 def wake_at(state: SessionState) -> int | None:

@@ -343,8 +343,8 @@ STORED = [
     ),
     (
         "child/status",
-        family.ChildReported(tool_call_id="c1", status="suspended"),
-        {"toolCallId": "c1", "status": "suspended"},
+        family.ChildReported(tool_call_id="c1", status="suspended", awaits_tool=True),
+        {"toolCallId": "c1", "status": "suspended", "awaitsTool": True},
     ),
     ("parent/order", family.ParentOrdered(intent="cancel"), {"intent": "cancel"}),
     (

@@ -13,7 +13,7 @@ from tests.rules.chaos import random_history
 
 # If the state's shape changes, add its new shape under a new version. Never edit an entry.
 SHAPES = {
-    6: {
+    7: {
         "SessionState": "seq user title turn queue inputs usage finished_at messages "
         "working_messages added_by_hooks rules custom_kinds parent compacted_at",
         "Turn": "id run_id status stopping model calls steps tool_calls repairs losses backoff "
@@ -26,7 +26,7 @@ SHAPES = {
         "Pending": "request_id kind call reason expires_at answer_schema asked_by",
         "Backoff": "failures until fallback",
         "Delegate": "agent member continuable output_schema",
-        "Child": "seq session_id latest status orders requests",
+        "Child": "seq session_id latest status orders requests awaits_tool",
         "ChildOrdered": "tool_call_id agent session_id intent request_id text decision reason "
         "arguments rules",
         "Rule": "tool_name rule_content behavior source",

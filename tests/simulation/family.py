@@ -34,9 +34,7 @@ class Family:
         self._work = {}  # by call
         self._endings = {}  # by turn
         self._parents = {}
-        self._ordered = set()  # the log, during a commit that has an order
         self._rested = set()  # the logs that have, since their parent's last word
-        self._unprompted = set()  # those that then had a request settled, and not by an order
 
     def tree(self, log):
         below = [self._logs[id] for id, parent in self._parents.items() if parent == log.info.id]
@@ -44,8 +42,6 @@ class Family:
 
     def read(self, log_id, entry):
         match entry.payload:
-            case ev.InteractionResolved() if log_id in self._rested - self._ordered:
-                self._unprompted.add(log_id)
             case ev.SessionCreated(parent=parent) if parent:
                 self._parents[log_id] = parent.log_id
             case family.ToChild(tool_call_id=call):
@@ -58,7 +54,6 @@ class Family:
                 self._work[call] = Work(log_id, entry.turn_id)
             case family.ParentOrdered(intent=intent):
                 order = self._sent_for(log_id, entry)
-                self._ordered.add(log_id)
                 assert order.intent == intent, "an order changed on its way"
                 turn = self._auditors[log_id].state.open_turn
                 meant = self._work[order.tool_call_id].turn_id
@@ -73,7 +68,6 @@ class Family:
                     self._check_stopped(log_id)
 
     def committed(self, log_id):
-        self._ordered.clear()
         if self._auditors[log_id].state.status != "running":
             self._rested.add(log_id)
 
@@ -109,14 +103,6 @@ class Family:
 
     def lags(self):
         return any(self._problems())
-
-    def untold(self):
-        """The parents that a child had to wake, which a fault can keep it from doing."""
-        return [
-            self._logs[self._parents[id]].info.key
-            for id, _ in self._problems()
-            if id in self._unprompted and self._parents[id] in self._disk.by_id
-        ]
 
     def finish(self):
         """Once everything is at rest."""

@@ -8,7 +8,7 @@ import random
 from functools import partial
 from unittest import mock
 
-from perdure import Limits, PerdureError, UnavailableError
+from perdure import Limits, PerdureError
 from perdure.actors.driver import Driver
 from perdure.actors.errors import closed_error
 from perdure.actors.settings import Charter, Needs, Settings
@@ -103,13 +103,6 @@ class History:
         # A follower wakes no session, so this is still recovery with nobody's help.
         family = self.checker.family
         await self._settle(SETTLING_SECONDS, lambda: people[0].lags() or family.lags())
-        # Not promised: a resting parent may miss a child's news, until something activates it.
-        if self.faults.struck and (untold := family.untold()):
-            self.faults.struck["parent left untold"] += 1
-            for key in untold:
-                with contextlib.suppress(UnavailableError):
-                    await self.driver.router.activate(key)
-            await self._settle(SETTLING_SECONDS, lambda: people[0].lags() or family.lags())
         if people[0].lags():
             self.checker.violations.append("promise 2: a follower never caught up")
         for id, log in list(self.disk.by_id.items()):

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import json
+import math
 
 import pytest
 
@@ -11,7 +12,6 @@ from perdure.actors.agent.delegation import AgentTool
 from perdure.actors.fleet import SUPERVISOR
 from perdure.actors.router import Router
 from perdure.actors.session import commands as cmd
-from perdure.actors.session.live import LiveSession
 from perdure.actors.supervisor.erasing import NOTE
 from perdure.eventstore.store import Fence, SessionKey
 from perdure.projections.family import ChildDispatched, ChildOrdered, Delegate
@@ -74,7 +74,7 @@ def test_an_order_that_comes_after_its_call_leaves_the_next_call_alone(monkeypat
 def test_a_child_that_waits_for_an_answer_does_not_keep_its_root_out():
     async def script(session, store):
         [request] = (await session("a").call("Go")).pending
-        await asyncio.sleep(120)  # the root leaves memory, and the child cannot
+        await asyncio.sleep(120)
         turn = await session("a").respond(request.request_id, "Yes")
         assert (await turn.wait()).text == "Yes"
 
@@ -91,24 +91,30 @@ def test_a_refusal_at_the_limit_counts_no_child():
     assert Scenario(above(calling("expert", nap)), script, active_sessions=1).run() == []
 
 
-def test_a_child_wakes_its_parent_even_if_a_dead_one_still_seems_to_listen(monkeypatch):
-    serve = LiveSession.serve
-
-    async def unnoticed(session, errand):
-        session._serving += 1
-        return await serve(session, errand)
-
+@pytest.mark.parametrize("depth", [1, 2])
+def test_a_root_hears_of_a_waiting_childs_move_though_everything_dies_at_that_commit(depth):
     async def script(session, store):
         await session("a").call("Go")
-        await asyncio.sleep(120)
-        for name in [name for name, each in scenario.fleet.actors.items() if each.role == "agent"]:
-            scenario.fleet.crash(name)
+        await asyncio.sleep(120)  # whoever has no work leaves memory
+        append, fleet = store.append, scenario.fleet
+
+        async def and_die(commit):
+            store.append = append
+            await append(commit)
+            for name in fleet.names():
+                fleet.crash(name)
+            raise asyncio.CancelledError
+
+        store.append = and_die
+        for name in [name for name, each in fleet.actors.items() if each.role == "agent"]:
+            fleet.crash(name)
         await asyncio.sleep(10)
         [request] = (await session("a").snapshot()).pending
         assert request.kind == "unknown_outcome"
+        assert await store.due(math.inf) == []  # nothing is left that could move by itself
 
-    monkeypatch.setattr(LiveSession, "serve", unnoticed)
-    scenario = Scenario(above(calling("expert", confirm)), script)
+    expert = calling("expert", confirm)
+    scenario = Scenario(above(expert if depth == 1 else above(expert, "deputy")), script)
     assert scenario.run() == []
 
 
