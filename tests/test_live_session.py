@@ -32,6 +32,9 @@ class Links:
         self.alive = Workers(frozenset({"w"}), Greeting("w", 10))
         self.orders = asyncio.Queue()
 
+    def knows(self, agent):
+        return True
+
     def workers(self, agent, log_id, working):
         return self.alive
 

@@ -85,6 +85,9 @@ class AgentLinks:
         # A session stays with one replica, which has its context in memory.
         return Workers(alive, replicas[int(log_id, 16) % len(replicas)])
 
+    def knows(self, agent: str) -> bool:
+        return agent in self._roster
+
     def _actors_of(self, agent: str) -> list[str]:
         return [actor for deployment in self._roster.get(agent, ()) for actor in deployment]
 

@@ -329,6 +329,13 @@ class LiveSession:
             self._meter.refused(error)
             raise
         self._meter.committed(self._agent, draft.decided, time.monotonic() - started, shared or 1)
+        # A runtime names such turns as it starts, but a parent can set one going after that.
+        if state.status == "running" != self.state.status and not self._links.knows(self._agent):
+            logger.warning(
+                "A turn waits for the agent %r, which is not registered yet. If the agent was "
+                "removed, give a Runtime one of that name, or cancel the turn at its root.",
+                self._agent,
+            )
         self.state = state
         if due:
             self._checkpointed = state.seq

@@ -147,6 +147,40 @@ def test_a_grandchilds_approval_is_answered_at_the_root_across_any_crash():
         assert len(list(chat.events(types=["tool/result"], depth=2, path="executor"))) == 1
 
 
+def test_a_childs_unsafe_tool_that_is_approved_after_a_restart_runs_once():
+    paid = []
+
+    @tool(approval=True)
+    async def pay():
+        paid.append(True)
+        return "paid"
+
+    lead = using("lead", using("expert", pay).as_tool())
+    with LocalRuntime([lead]) as runtime:
+        chat = runtime.session(lead, "ann")
+        [request] = chat.call("Hi").pending
+        runtime.restart()
+
+        assert (chat.snapshot().pending, paid) == ((request,), [])
+        assert chat.respond(request.request_id, True).wait().text == "lead(expert(paid))"
+        assert paid == [True]
+
+
+def test_an_approved_call_of_a_removed_child_says_what_it_waits_for(tmp_path, caplog):
+    lead = using("lead", using("expert", refund).as_tool())
+    with LocalRuntime([lead], store=tmp_path / "s.db") as runtime:
+        [request] = runtime.session(lead, "ann").call("Hi").pending
+    assert "not registered" not in caplog.text
+
+    with LocalRuntime([echo("lead")], store=tmp_path / "s.db") as runtime:
+        runtime.session("lead", "ann").respond(request.request_id, True)
+        wait_until(lambda: "waits for the agent 'expert', which is not" in caplog.text)
+
+    with LocalRuntime([lead], store=tmp_path / "s.db") as runtime:
+        chat = runtime.session(lead, "ann")
+        wait_until(lambda: chat.snapshot().messages[-1].text == "lead(expert(refunded 5))")
+
+
 def test_several_requests_of_one_child_are_answered_in_any_order():
     lead = family(refund, tool(refund, name="other"))
     with LocalRuntime([lead]) as runtime:
@@ -187,14 +221,17 @@ def test_an_unknown_outcome_is_reconciled_at_the_root():
 
 @pytest.fixture
 def busy():
-    """A family whose executor works until `go` is set."""
+    """A family whose executor works until `go` is set. `started` is set while it does."""
     started, go = threading.Event(), threading.Event()
 
     @tool(idempotent=True)
     async def work():
         started.set()
-        while not go.is_set():
-            await asyncio.sleep(0.005)
+        try:
+            while not go.is_set():
+                await asyncio.sleep(0.005)
+        finally:
+            started.clear()
         return "worked"
 
     return family(work), started, go
@@ -212,6 +249,7 @@ def test_an_interrupt_reaches_all_descendants_and_so_does_a_resume(busy, crash):
 
         assert turn.wait().status == "interrupted"
         assert set(statuses(runtime).values()) == {"interrupted"}
+        assert not started.is_set()
         go.set()
         assert chat.resume().wait().text == "lead(planner(executor(worked)))"
 
