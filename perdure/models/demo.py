@@ -37,8 +37,8 @@ class DemoModel:
     def __init__(self, speed: float = 1.0) -> None:
         self._speed = speed
         self.tools = (
-            tool(self.demo_lookup, idempotent=True),
-            tool(self.demo_verify, idempotent=True),
+            tool(self.demo_lookup, read_only=True),
+            tool(self.demo_verify, read_only=True),
             tool(self.ask_user, external=True),
             tool(self.demo_payment, approval=True),
         )
