@@ -332,6 +332,24 @@ async def test_a_persons_rules_hold_for_that_session_across_restarts(local):
     assert bank.paid == [1, 2]
 
 
+async def test_a_message_queues_behind_an_approval_and_a_new_prompt_takes_over(local):
+    bank, model = Bank(approval=True), Script(paying(1))
+    chat = await local.start(model, tools=[bank.tool], instructions="Old")
+    asked = await chat.call("pay")
+    parked = await chat.call("next")
+    snapshot = await chat.snapshot()
+    assert (parked.reason, parked.blocked_by) == ("PARKED", asked.turn_id)
+    assert [each.status for each in snapshot.turns] == ["suspended", "queued"]
+    assert [each.text for each in snapshot.waiting] == ["next"]
+
+    chat = await local.start(model, tools=[bank.tool], instructions="New")
+    await chat.respond(asked.pending[0].request_id, True)
+    await until(lambda: len(model.requests) == 3)
+
+    assert [model.said(n)[0] for n in range(3)] == ["system: Old", "system: New", "system: New"]
+    assert (bank.paid, model.said()[-1]) == ([1], "user: next")
+
+
 async def test_an_approval_expires_by_itself_and_the_queue_moves_on(local):
     bank = Bank(approval=True, approval_timeout=0.3)
     rules = Permissions(approval_timeout=3600)
