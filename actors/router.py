@@ -43,7 +43,7 @@ class Router:
     ) -> R:
         return await self._persist(lambda: self._ask(key, Supervisor.locate, ask))
 
-    async def observe(self, key: SessionKey, after: int) -> Update:
+    async def watch(self, key: SessionKey, after: int) -> Update:
         """Wait for events beyond `after`, without activating the session."""
         return await self._persist(
             lambda: self._ask(
@@ -55,9 +55,6 @@ class Router:
 
     async def serve(self, key: SessionKey, errand: Errand) -> Outcome | None:
         return await self.to_session(key, lambda host: host.ask(SessionHost.serve, key, errand))
-
-    async def activate(self, key: SessionKey) -> None:
-        await self.to_supervisor(lambda to: to.ask(Supervisor.locate, key))
 
     def check_open(self) -> None:
         if self._ended is not None:

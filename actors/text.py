@@ -3,6 +3,8 @@
 from pydantic import ValidationError
 from pydantic_core import to_json
 
+from perdure.actors.limits import BRIEF_CHARS
+
 
 def storable(text: str) -> str:
     """The text, with U+FFFD for each lone surrogate, which UTF-8 cannot hold."""
@@ -27,6 +29,11 @@ def excerpt(text: str, limit: int) -> str:
         return text
     half = limit // 2
     return f"{text[:half]}\n[… {len(text) - 2 * half:,} characters left out …]\n{text[-half:]}"
+
+
+def brief(text: str) -> str:
+    """For what people read beside a conversation."""
+    return excerpt(storable(text), BRIEF_CHARS)
 
 
 def problems(error: ValidationError) -> str:

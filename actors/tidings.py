@@ -9,7 +9,7 @@ import time
 from collections.abc import AsyncIterator
 from typing import NamedTuple
 
-from perdure.eventstore.store import EventStore, SessionKey
+from perdure.eventstore.store import EventStore, SessionKey, notes_under
 
 
 class Tiding(NamedTuple):
@@ -32,9 +32,6 @@ async def announce(store: EventStore, key: SessionKey, log_id: str, forked: bool
 
 async def unread(store: EventStore, agent: str) -> AsyncIterator[tuple[str, Tiding]]:
     """Each with the name of its note."""
-    after = ""
-    while names := await store.note_names(f"tiding:{agent}:", after=after):
-        for name, text in sorted((await store.notes(names)).items()):
-            id, log_id, forked = json.loads(text)
-            yield name, Tiding(SessionKey(agent, id), log_id, forked)
-        after = names[-1]
+    async for name, text in notes_under(store, f"tiding:{agent}:"):
+        id, log_id, forked = json.loads(text)
+        yield name, Tiding(SessionKey(agent, id), log_id, forked)

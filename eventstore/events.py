@@ -51,6 +51,7 @@ class Payload(Data):
     type: ClassVar[str]
     """One that ends in `/*` stands for a family, whose members say what their `stored_type` is."""
     version: ClassVar[int] = 1
+    """To raise it, keep the old class, and have `Vocabulary.decode` convert that to the new."""
 
     @property
     def stored_type(self) -> str:

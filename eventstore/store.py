@@ -302,6 +302,21 @@ class EventStore(ABC):
                 after = page[-1].seq
 
 
+async def current_log(store: EventStore, key: SessionKey, log_id: str) -> LogInfo | None:
+    """That log, unless it was deleted. Its session's id may have passed to another since."""
+    log = await store.describe(key)
+    return log if log and log.id == log_id else None
+
+
+async def notes_under(store: EventStore, prefix: str) -> AsyncIterator[tuple[str, str]]:
+    """Names and values, in the order of the names."""
+    after = ""
+    while names := await store.note_names(prefix, after=after):
+        for note in sorted((await store.notes(names)).items()):
+            yield note
+        after = names[-1]
+
+
 def without_secrets(url: str) -> str:
     """A password may be in the query too, and as people type one it may hold `@`, `/` or `?`."""
     scheme, _, rest = url.partition("://")

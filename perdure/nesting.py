@@ -6,7 +6,6 @@ cursor lists how far it has come in each.
 
 import asyncio
 import contextlib
-import re
 from collections import deque
 from collections.abc import AsyncGenerator, AsyncIterator, Collection
 from typing import Any, NamedTuple
@@ -24,6 +23,7 @@ from perdure.eventstore.events import Record
 from perdure.eventstore.store import LogInfo, SessionKey
 from perdure.projections import events as ev
 from perdure.projections import family
+from perdure.projections.cursors import Cursor, Positions, cursor_text
 from perdure.projections.items import STEP_STARTS
 
 BUFFERED_EVENTS = 256  # of one session's children, for a slow reader
@@ -33,7 +33,6 @@ _LAST = (ev.TurnCompleted.type, ev.TurnFailed.type, ev.TurnCancelled.type)
 
 Path = tuple[int, ...]
 """The way down to a child: in each log, the seq of the event from which it is followed."""
-Positions = dict[Path, int]
 
 
 class Nested(NamedTuple):
@@ -68,9 +67,8 @@ class Selection(NamedTuple):
 
 
 def positions_in(cursor: int | str) -> Positions:
-    listed = re.search(rf"({reading.BRANCH})*\Z", cursor) if isinstance(cursor, str) else None
-    pairs = re.findall(r"~([0-9-]+)\.([0-9]+)", listed[0] if listed else "")
-    return {tuple(map(int, path.split("-"))): int(seq) for path, seq in pairs}
+    parsed = Cursor.parse(cursor) if isinstance(cursor, str) else None
+    return parsed.children if parsed else {}
 
 
 async def at_work(driver: Driver, log_id: str, seq: int) -> Positions:
@@ -119,8 +117,7 @@ class Tree:
                 if closed := each.closes:
                     positions = {p: at for p, at in positions.items() if p[: len(closed)] != closed}
                 if self.selection.admits(each):
-                    branches = [f"~{'-'.join(map(str, p))}.{at}" for p, at in positions.items()]
-                    yield each, f"{self._log_id}:{after}{''.join(branches)}"
+                    yield each, cursor_text(self._log_id, after, positions)
 
 
 class _Node:

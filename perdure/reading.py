@@ -1,13 +1,13 @@
 """Reading a store. None of this needs Ray, or wakes a session."""
 
-import re
 from collections.abc import AsyncIterator
 
 from perdure.actors.errors import InputError, StateError, check_user
 from perdure.checks import checked_count
 from perdure.events import Event
 from perdure.eventstore.events import Data
-from perdure.eventstore.store import EventStore, LogInfo, SessionKey
+from perdure.eventstore.store import EventStore, LogInfo, SessionKey, current_log
+from perdure.projections.cursors import Cursor
 from perdure.projections.descendants import living_parent
 from perdure.projections.replay import replay
 from perdure.projections.snapshot import (
@@ -19,8 +19,6 @@ from perdure.projections.snapshot import (
 )
 
 MAX_SESSIONS = 5000
-BRANCH = r"~[0-9]{1,18}(?:-[0-9]{1,18})*\.[0-9]{1,18}"
-"""In a cursor, how far a child has been read."""
 
 
 class SessionInfo(Data):
@@ -46,8 +44,7 @@ async def describe(store: EventStore, key: SessionKey, user: str | None) -> LogI
 
 async def is_deleted(store: EventStore, log: LogInfo) -> bool:
     """To a read that is under way, a delete looks like missing events."""
-    current = await store.describe(log.key)
-    return current is None or current.id != log.id
+    return await current_log(store, log.key, log.id) is None
 
 
 async def check_not_a_child(store: EventStore, log: LogInfo) -> None:
@@ -107,12 +104,12 @@ async def snapshot(
 def position(key: SessionKey, log: LogInfo | None, after: int | str) -> int:
     """The seq that a number or a cursor stands for, if it is one of this log's."""
     if isinstance(after, str):
-        parsed = re.fullmatch(rf"(?:(.+):)?([0-9]{{1,18}})(?:{BRANCH})*", after, re.DOTALL)
-        if not parsed or parsed[1] not in (None, key.id, log and log.id):
+        cursor = Cursor.parse(after)
+        if not cursor or cursor.log not in (None, key.id, log and log.id):
             raise InputError(
                 f"{after!r:.80} is not a cursor of this session. Take a new one from a snapshot."
             )
-        after = int(parsed[2])
+        after = cursor.seq
     head = log.head if log else 0
     if checked_count(after, "after", 0) > head:
         raise InputError(f"The log ends at event {head}, so there is no position {after}.")

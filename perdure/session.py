@@ -9,10 +9,9 @@ from typing import Any, Self
 from perdure import following, nesting, reading
 from perdure.actors import limits, tidings
 from perdure.actors.agent.agent import Agent
-from perdure.actors.agent.capabilities import Bundle, Capability
+from perdure.actors.agent.capabilities import Bundle, Capability, reducers_of, state_in
 from perdure.actors.agent.context import name_of
 from perdure.actors.agent.custom import CustomEvent, as_stored
-from perdure.actors.agent.definition import reducers_of, state_in
 from perdure.actors.agent.output import Output
 from perdure.actors.driver import Driver
 from perdure.actors.errors import InputError, StateError, StillStoppingError

@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 from pydantic import TypeAdapter, ValidationError
 
 from perdure.actors.driver import Driver
-from perdure.actors.errors import ConfigurationError, UnavailableError
-from perdure.actors.session.commands import Cancel, Command, Receipt, Request, Update, is_large
+from perdure.actors.errors import ConfigurationError
+from perdure.actors.session.commands import Cancel, Command, Receipt, Request, is_large
 from perdure.actors.session.host import SessionHost
 from perdure.actors.text import problems
 from perdure.checks import checked_timeout
@@ -17,9 +17,9 @@ from perdure.events import Event
 from perdure.eventstore.errors import PerdureError
 from perdure.eventstore.events import Record, new_id
 from perdure.eventstore.store import SessionKey
-from perdure.following import unseen_records
+from perdure.following import unseen_records, watch_turn
 from perdure.nesting import Selection, Tree
-from perdure.projections.turns import Outcome, read_outcome
+from perdure.projections.turns import Outcome
 
 
 class TurnFailedError(PerdureError):
@@ -86,7 +86,7 @@ class AsyncTurn:
         """
         try:
             async with asyncio.timeout(checked_timeout(timeout)):
-                update = await self._watch(None)
+                update = await watch_turn(self._driver, self._key, self._receipt.log_id, self.id)
         except TimeoutError:
             raise timed_out(timeout) from None
         assert update.outcome is not None
@@ -111,7 +111,7 @@ class AsyncTurn:
     async def _records(self) -> AsyncGenerator[Record, None]:
         after = self._receipt.seq - 1
         while True:
-            update = await self._watch(after)
+            update = await watch_turn(self._driver, self._key, self._receipt.log_id, self.id, after)
             async for record in unseen_records(self._driver, update, after):
                 if record.turn_id == self.id:
                     yield record
@@ -122,21 +122,6 @@ class AsyncTurn:
     async def cancel(self) -> bool:
         """End this turn for good, queued or not. False if it is already over."""
         return await send(self._driver, self._key, Cancel(self.id)) is not None
-
-    async def _watch(self, after: int | None) -> Update:
-        try:
-            return await self._driver.router.to_session(
-                self._key, lambda host: host.ask(SessionHost.watch, self._key, after, self.id)
-            )
-        except UnavailableError:
-            # A turn that is over needs no room in an actor.
-            store, log_id = self._driver.store, self._receipt.log_id
-            ended = await read_outcome(store, log_id, self.id)
-            log = await store.describe(self._key)
-            # One that failed may have been resumed since.
-            if log and ended and (ended.status != "failed" or log.summary.status == "failed"):
-                return Update(log_id, log.head, (), ended)
-            raise
 
     def __repr__(self) -> str:
         return f"<Turn {self.id}>"

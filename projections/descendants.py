@@ -3,7 +3,7 @@
 import contextlib
 
 from perdure.eventstore.errors import DamagedLogError
-from perdure.eventstore.store import EventStore, LogInfo, SessionKey
+from perdure.eventstore.store import EventStore, LogInfo, SessionKey, current_log
 from perdure.projections.events import SessionCreated, decode
 from perdure.projections.family import CHILD, ChildDispatched, Parent, child_id, parent_log_of
 
@@ -29,8 +29,7 @@ async def living_parent(store: EventStore, log: LogInfo) -> Parent | None:
             for record in await store.read(log.id, through=1):
                 created = decode(record).payload
                 if isinstance(created, SessionCreated) and (parent := created.parent):
-                    found = await store.describe(parent.key)
-                    return parent if found and found.id == parent.log_id else None
+                    return parent if await current_log(store, parent.key, parent.log_id) else None
     return None
 
 

@@ -4,6 +4,7 @@ from itertools import chain
 
 from perdure.eventstore.events import Data, Entry
 from perdure.eventstore.store import EventStore, LogInfo, SessionKey
+from perdure.projections.cursors import cursor_text
 from perdure.projections.events import Pending, decode, turn_key
 from perdure.projections.items import STEP_STARTS, Item, Items
 from perdure.projections.messages import Message, Usage
@@ -56,7 +57,7 @@ class Page(Data):
 
 
 def empty_snapshot(key: SessionKey) -> Snapshot:
-    return Snapshot(session_id=key.id, cursor=f"{key.id}:0")
+    return Snapshot(session_id=key.id, cursor=cursor_text(key.id, 0))
 
 
 async def snapshot_of(
@@ -67,7 +68,7 @@ async def snapshot_of(
     live = live_turns(state)
     return Snapshot(
         session_id=log.key.id,
-        cursor=f"{log.id}:{state.seq}",
+        cursor=cursor_text(log.id, state.seq),
         status=state.status,
         items=page.items,
         messages=page.messages,

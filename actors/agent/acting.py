@@ -15,11 +15,12 @@ from perdure.actors.agent.custom import Ledger
 from perdure.actors.agent.definition import Definition
 from perdure.actors.agent.jobs import Job
 from perdure.actors.agent.line import JobLine
-from perdure.actors.agent.running import Attempt, Failed, Gave, Ran, run, see_through
+from perdure.actors.agent.running import Attempt, Failed, Gave, Ran, run
+from perdure.actors.agent.threads import see_through
 from perdure.actors.effects import CutOff, Ending, Retry, Returned, Ruling, RunTool, Suspended
 from perdure.actors.errors import InputError
 from perdure.actors.media import detach
-from perdure.actors.text import as_text, describe_error, excerpt
+from perdure.actors.text import as_text, brief, describe_error, excerpt
 from perdure.eventstore.events import Payload
 from perdure.projections.events import HookDecided
 from perdure.projections.media import Audio, Image, Video
@@ -101,7 +102,7 @@ class Act:
         if isinstance(ran, Failed):
             await self._agent.hooks.notify(hooks.Error(context, "tool", ran.text, ran.error, call))
             if ran.wait is not None:
-                return Retry(excerpt(ran.text, limits.PROGRESS_NOTE_CHARS), ran.wait)
+                return Retry(brief(ran.text), ran.wait)
         state: ResultState = "success" if isinstance(ran, Gave) else "error"
         ran = ran if isinstance(ran, Gave) else Gave(ran.text)
         event = hooks.PostActing(context, call, state, ran.text, list(ran.media))

@@ -16,7 +16,7 @@ from perdure.actors.agent.preparing import Stopped
 from perdure.actors.agent.tools import Tool
 from perdure.actors.arguments import parse_arguments, the_rule
 from perdure.actors.effects import Requested, Ruling
-from perdure.actors.text import as_text, describe_error, excerpt, problems
+from perdure.actors.text import as_text, brief, describe_error, excerpt, problems
 from perdure.projections.events import HookDecided
 from perdure.projections.messages import ToolUse
 from perdure.projections.permissions import Rule
@@ -86,9 +86,7 @@ async def rule_on(
         if callable(tool.approval):
             verdict = context and await _ask_function(tool, arguments, context)
         reason = as_text(verdict) if isinstance(verdict, str) else "This call needs approval."
-        return (
-            Ruling("ask", excerpt(reason, limits.PROGRESS_NOTE_CHARS), "tool") if verdict else None
-        )
+        return Ruling("ask", brief(reason), "tool") if verdict else None
 
     try:
         try:

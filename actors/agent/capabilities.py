@@ -5,11 +5,13 @@ from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
 from perdure.actors.agent.context import Context, name_of
-from perdure.actors.agent.custom import REDUCES, Reducer
+from perdure.actors.agent.custom import REDUCES, Reducer, Reducers
 from perdure.actors.agent.hooks import Hook
 from perdure.actors.agent.options import check_sync
 from perdure.actors.agent.tools import Tool
 from perdure.actors.errors import ConfigurationError
+from perdure.eventstore.store import EventStore, LogInfo
+from perdure.projections.events import CUSTOM, Custom, decode
 
 if TYPE_CHECKING:
     from perdure.actors.agent.agent import Agent
@@ -127,3 +129,20 @@ def _listed(parts: Any, what: str) -> tuple[Any, ...]:
     if isinstance(parts, str) or not isinstance(parts, Iterable):
         raise ConfigurationError(f"Give the {what} as a list, not {parts!r:.60}.")
     return tuple(parts)
+
+
+def reducers_of(root: Bundle) -> Reducers:
+    stateful = [bundle for bundle in root.all() if bundle.reducers]
+    initial = {bundle.name: bundle.capability.initial_state for bundle in stateful}
+    return Reducers(initial, (each for bundle in stateful for each in bundle.reducers))
+
+
+async def state_in(store: EventStore, log: LogInfo | None, bundle: Bundle) -> Any:
+    """One capability's, from the log alone."""
+    reducers = reducers_of(bundle)
+    states, types = reducers.initial(), {CUSTOM + each.event.type for each in bundle.reducers}
+    if log:
+        async for record in store.scan(log.id, after=0, through=log.head, types=types):
+            if isinstance(event := decode(record).payload, Custom):
+                reducers.apply(states, event)
+    return states[bundle.name]

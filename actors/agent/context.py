@@ -12,7 +12,7 @@ from perdure.actors import limits
 from perdure.actors.agent.custom import CustomEvent, Ledger
 from perdure.actors.agent.model import Model
 from perdure.actors.errors import ConfigurationError
-from perdure.actors.text import excerpt, storable
+from perdure.actors.text import brief, storable
 from perdure.eventstore.store import EventStore, SessionKey
 from perdure.projections.events import MediaStored
 from perdure.projections.extensions import Note, NoteEntry, NoteShown
@@ -72,10 +72,10 @@ class Context(Generic[Deps]):
         warning: bool = False,
     ) -> None:
         """Put a note for people into the conversation. It commits as an event does."""
-        rows = tuple(NoteEntry(**{k: v and _brief(v) for k, v in each}) for each in entries)
+        rows = tuple(NoteEntry(**{k: v and brief(v) for k, v in each}) for each in entries)
         if len(rows) > limits.PARTS:
             raise ValueError(f"A note has at most {limits.PARTS:,} entries.")
-        note = Note(text=_brief(text), topic=topic and _brief(topic), entries=rows, warning=warning)
+        note = Note(text=brief(text), topic=topic and brief(topic), entries=rows, warning=warning)
         self._ledger.add(NoteShown(note=note))
 
     async def generate(
@@ -84,7 +84,7 @@ class Context(Generic[Deps]):
         """Ask a model, by default the agent's, outside the conversation. Its tokens count."""
         system = Message.user(instructions).model_copy(update={"role": "system"})
         messages = [system, Message.user(prompt)][not instructions :]
-        return await self._served.generate(messages, model, _brief(purpose), self._ledger)
+        return await self._served.generate(messages, model, brief(purpose), self._ledger)
 
     def keep(self, data: bytes) -> str:
         """Store data in the session's log, as an event is. Returns the id that `fetch` takes."""
@@ -105,10 +105,6 @@ class Context(Generic[Deps]):
         if self._services is None:
             raise ConfigurationError("An isolated tool has no messages, generate() or fetch().")
         return self._services
-
-
-def _brief(text: str) -> str:
-    return excerpt(storable(text), limits.PROGRESS_NOTE_CHARS)
 
 
 class Line(Protocol):

@@ -10,19 +10,16 @@ from typing import Any
 from perdure.actors import limits
 from perdure.actors.agent import threads
 from perdure.actors.agent.agent import Agent
-from perdure.actors.agent.capabilities import Bundle, Capability, as_tools
+from perdure.actors.agent.capabilities import Bundle, Capability, as_tools, reducers_of
 from perdure.actors.agent.context import Context
-from perdure.actors.agent.custom import Reducers
 from perdure.actors.agent.dependencies import Dependencies
 from perdure.actors.agent.hooks import HookError, Hooks
 from perdure.actors.agent.model import Model
-from perdure.actors.agent.options import GenerateOptions
+from perdure.actors.agent.options import GenerateOptions, inheriting
 from perdure.actors.agent.planning import Plan
 from perdure.actors.agent.retries import Policy
 from perdure.actors.agent.tools import Tool
 from perdure.actors.text import describe_error, storable
-from perdure.eventstore.store import EventStore, LogInfo
-from perdure.projections.events import CUSTOM, Custom, decode
 
 Tools = dict[str, Tool[..., Any]]
 
@@ -101,23 +98,6 @@ class Definition:
             return list(self.agent._bundle.active(context))
 
 
-def reducers_of(root: Bundle) -> Reducers:
-    stateful = [bundle for bundle in root.all() if bundle.reducers]
-    initial = {bundle.name: bundle.capability.initial_state for bundle in stateful}
-    return Reducers(initial, (each for bundle in stateful for each in bundle.reducers))
-
-
-async def state_in(store: EventStore, log: LogInfo | None, bundle: Bundle) -> Any:
-    """One capability's, from the log alone."""
-    reducers = reducers_of(bundle)
-    states, types = reducers.initial(), {CUSTOM + each.event.type for each in bundle.reducers}
-    if log:
-        async for record in store.scan(log.id, after=0, through=log.head, types=types):
-            if isinstance(event := decode(record).payload, Custom):
-                reducers.apply(states, event)
-    return states[bundle.name]
-
-
 def name_of(model: Model) -> str:
     name = getattr(model, "full_name", None)
     return storable(name[: limits.ID_CHARS] if isinstance(name, str) else type(model).__name__)
@@ -125,7 +105,7 @@ def name_of(model: Model) -> str:
 
 def options_of(agent: Agent, model: Model) -> GenerateOptions:
     options = getattr(model, "options", None)
-    return agent.options.over(options if isinstance(options, GenerateOptions) else None)
+    return inheriting(agent.options, options if isinstance(options, GenerateOptions) else None)
 
 
 @contextlib.contextmanager

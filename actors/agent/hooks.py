@@ -191,7 +191,7 @@ class Hook(Decorated):
         if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
             raise ConfigurationError(f"The hook {function.__name__} must not be a generator.")
         self.function = function
-        self.name: str = getattr(function, "__name__", type(function).__name__)
+        self.name: str = getattr(function, "__name__", type(function).__name__).lstrip("_")
         self.points = points
         self.priority = priority
 

@@ -9,8 +9,7 @@ from typing import Any
 
 from perdure.actors import limits, tidings
 from perdure.actors.agent.agent import Agent
-from perdure.actors.agent.capabilities import Bundle, Capability
-from perdure.actors.agent.definition import state_in
+from perdure.actors.agent.capabilities import Bundle, Capability, state_in
 from perdure.actors.text import describe_error
 from perdure.eventstore.store import EventStore, LogInfo
 

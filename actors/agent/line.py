@@ -11,7 +11,7 @@ from perdure.actors import limits
 from perdure.actors.agent.jobs import Job
 from perdure.actors.arguments import parse_arguments, the_rule
 from perdure.actors.effects import RunTool
-from perdure.actors.text import as_text, excerpt
+from perdure.actors.text import as_text, brief
 
 
 class JobLine:
@@ -39,7 +39,7 @@ class JobLine:
 
     def progress(self, note: object) -> None:
         """Safe in any thread."""
-        self._job.progress(text := excerpt(as_text(note), limits.PROGRESS_NOTE_CHARS))
+        self._job.progress(text := brief(as_text(note)))
         if self.listener:
             self._unheard.append(text)
             self._loop.call_soon_threadsafe(self._start_telling)
@@ -51,7 +51,7 @@ class JobLine:
             await self._teller
 
     async def ask(self, question: str, schema: dict[str, Any] | None) -> str:
-        if not (question := excerpt(as_text(question), limits.PROGRESS_NOTE_CHARS).strip()):
+        if not (question := brief(as_text(question)).strip()):
             raise ValueError("The question is blank.")
         if schema is not None and (schema := parse_arguments(as_text(schema))) is None:
             raise ValueError(f"A question's schema must be {the_rule()}.")

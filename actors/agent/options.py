@@ -3,7 +3,7 @@
 import inspect
 import math
 from collections.abc import Callable
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Self, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field, JsonValue, ValidationError
 
@@ -12,6 +12,7 @@ from perdure.actors.text import problems
 
 _Finite = Annotated[float, Field(allow_inf_nan=False)]
 _Count = Annotated[int, Field(ge=1)]
+OptionsT = TypeVar("OptionsT", bound="_Options")
 
 
 class _Options(BaseModel):
@@ -25,17 +26,6 @@ class _Options(BaseModel):
 
     def replace(self, **changes: Any) -> Self:
         return type(self)(**dict(self) | changes)
-
-    def over(self, defaults: Self | None) -> Self:
-        """These options, with each unset one taken from `defaults`."""
-        if defaults is None:
-            return self
-        own = {
-            name: value.over(getattr(defaults, name)) if isinstance(value, _Options) else value
-            for name, value in self
-            if value is not None
-        }
-        return defaults.model_copy(update=own)
 
 
 class ExecutionConfig(_Options):
@@ -79,6 +69,18 @@ class GenerateOptions(_Options):
     stream: bool | None = None
     """With False, no part of a reply is stored or shown until hooks have seen all of it."""
     execution: ExecutionConfig | None = None
+
+
+def inheriting(options: OptionsT, defaults: OptionsT | None) -> OptionsT:
+    """The options, with each unset one taken from `defaults`."""
+    if defaults is None:
+        return options
+    own = {
+        name: inheriting(value, getattr(defaults, name)) if isinstance(value, _Options) else value
+        for name, value in options
+        if value is not None
+    }
+    return defaults.model_copy(update=own)
 
 
 def check_seconds(value: object, what: str) -> float | None:

@@ -3,7 +3,7 @@
 import asyncio
 import inspect
 from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 from pydantic import ValidationError
 from pydantic_core import to_json
@@ -15,12 +15,10 @@ from perdure.actors.agent.context import ToolContext
 from perdure.actors.agent.retries import Policy
 from perdure.actors.agent.tools import OutcomeUnknown, Suspend, Tool
 from perdure.actors.effects import CutOff, Suspended
-from perdure.actors.text import as_text, describe_error, error_detail, excerpt
+from perdure.actors.text import as_text, brief, describe_error, error_detail, excerpt
 from perdure.eventstore.events import Payload
 from perdure.projections.media import Audio, Image, Video
 from perdure.projections.messages import Part, Text, ToolUse
-
-T = TypeVar("T")
 
 
 class Gave(NamedTuple):
@@ -49,7 +47,7 @@ class Attempt(NamedTuple):
         if self.tool.idempotent:
             return Failed(describe_error(error), self.policy.next_wait(error, self.number), error)
         if isinstance(error, OutcomeUnknown):
-            detail = excerpt(error_detail(error), limits.PROGRESS_NOTE_CHARS)
+            detail = brief(error_detail(error))
             return CutOff("undetermined", detail or None)
         return Failed(describe_error(error), None, error)
 
@@ -106,14 +104,4 @@ async def _block(function: Callable[[], Any]) -> tuple[Any, BaseException | None
         # A lazy result is the rest of the tool's work: it may block, and it may raise.
         return list(value) if isinstance(value, Iterator) else value
 
-    return await see_through(threads.start(whole))
-
-
-async def see_through(work: asyncio.Future[T]) -> T:
-    """Wait in spite of cancellation. A thread cannot be stopped, so its real outcome counts."""
-    while not work.done():
-        try:
-            await asyncio.wait([work])
-        except asyncio.CancelledError:
-            continue
-    return work.result()
+    return await threads.see_through(threads.start(whole))

@@ -18,7 +18,7 @@ from perdure.actors.agent.model import (
 )
 from perdure.actors.arguments import parse_arguments, the_rule
 from perdure.actors.effects import Fragment
-from perdure.actors.text import as_text, describe_error, error_detail, excerpt, storable
+from perdure.actors.text import as_text, brief, describe_error, error_detail, storable
 from perdure.projections.messages import (
     FINISH_REASON,
     Block,
@@ -65,7 +65,7 @@ async def stream_reply(
 
 def describe_failure(error: Exception) -> str:
     text = error_detail(error) if isinstance(error, ModelError) else describe_error(error)
-    return excerpt(text, limits.PROGRESS_NOTE_CHARS)
+    return brief(text)
 
 
 class _Reply:

@@ -6,9 +6,11 @@ import inspect
 from collections.abc import AsyncGenerator, AsyncIterable, Callable, Iterator
 from concurrent.futures import Executor, ThreadPoolExecutor
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 
 from perdure.actors import limits
+
+T = TypeVar("T")
 
 # The default executor has a handful of threads, which slow tools would take from everyone.
 _THREADS = ThreadPoolExecutor(limits.TOOL_THREADS, thread_name_prefix="tool")
@@ -94,3 +96,13 @@ async def _in(threads: Executor, function: Callable[[], Any]) -> Any:
     if error is not None:
         raise error
     return value
+
+
+async def see_through(work: asyncio.Future[T]) -> T:
+    """Wait in spite of cancellation. A thread cannot be stopped, so its real outcome counts."""
+    while not work.done():
+        try:
+            await asyncio.wait([work])
+        except asyncio.CancelledError:
+            continue
+    return work.result()

@@ -9,7 +9,7 @@ from typing import Any, Generic, ParamSpec, TypedDict, TypeVar, Unpack, overload
 from perdure.actors.agent.context import ToolContext
 from perdure.actors.agent.decorated import Decorated
 from perdure.actors.agent.model import ToolSchema
-from perdure.actors.agent.options import ExecutionConfig, check_seconds
+from perdure.actors.agent.options import ExecutionConfig, check_seconds, inheriting
 from perdure.actors.agent.signature import GivenSignature, Signature, without_presets
 from perdure.actors.errors import ConfigurationError
 from perdure.actors.text import describe_error
@@ -113,7 +113,7 @@ class Tool(Decorated, Generic[P, R]):
         if problem := self._problem():
             raise ConfigurationError(f"The tool {self.name} {problem}.")
         own = ExecutionConfig(timeout=options.get("timeout"))
-        self.execution: ExecutionConfig = own.over(options.get("execution"))
+        self.execution: ExecutionConfig = inheriting(own, options.get("execution"))
 
     def _describe(self) -> None:
         self._signature: Signature | GivenSignature

@@ -33,10 +33,10 @@ from perdure.actors.pulse import Pulse
 from perdure.actors.settings import Settings
 from perdure.actors.telemetry import tools
 from perdure.actors.telemetry.context import Scene, acting_in
-from perdure.actors.text import describe_error, excerpt, storable
+from perdure.actors.text import brief, describe_error, storable
 from perdure.eventstore.errors import FencedError, LogDeletedError, StoreError
 from perdure.eventstore.events import new_id
-from perdure.eventstore.store import EventStore
+from perdure.eventstore.store import EventStore, current_log
 from perdure.projections.replay import replay
 
 # Long enough for a dispatch that was being committed during a handover to arrive.
@@ -126,8 +126,7 @@ class AgentWorker:
 
     async def _is_current(self, order: Order) -> bool:
         """With no desk, only the store can tell a late order from a new one."""
-        log = await self._store.describe(order.key)
-        if log is None or log.id != order.log_id:
+        if not (log := await current_log(self._store, order.key, order.log_id)):
             raise LogDeletedError("The log was deleted.")
         _check_epoch(order, log.epoch)
         return order.head == log.head
@@ -167,7 +166,7 @@ class AgentWorker:
             text = storable(str(error)) if named else describe_error(error)
         if isinstance(effect, RunTool):
             return result("error", f"This attempt did not run. {text}")
-        return ModelFailed(excerpt(text, limits.PROGRESS_NOTE_CHARS))
+        return ModelFailed(brief(text))
 
     async def _attempt(self, desk: _Desk, effect: Effect, job: Job) -> Ending:
         if isinstance(agent := self._agent, ConfigurationError):
@@ -206,8 +205,7 @@ class AgentWorker:
             return True
         # A session actor that died just after a commit never sent its last order. Forgetting a
         # job that the log still waits for would start it again, so ask the log.
-        log = await self._store.describe(order.key)
-        if log is not None and log.id == order.log_id:
+        if log := await current_log(self._store, order.key, order.log_id):
             state, _ = await replay(self._store, log.id, log.head)
             if any(dispatch.seq in desk.jobs for dispatch in state.dispatches):
                 return False

@@ -16,7 +16,8 @@ class World(NamedTuple):
     agent: str
     now: int
     new_id: Callable[[], str]
-    workers: Workers | None  # None while it is not known which are alive
+    workers: Workers | None
+    """With None, nothing is dispatched or given up as lost. So it is while they are unknown."""
     stored_media: Collection[str] = ()  # the keys of those in the input that the log holds already
     limits: Limits = Limits()
     log_id: str = ""

@@ -19,13 +19,13 @@ from perdure.actors.session.commands import (
     Fork,
     Receipt,
     Request,
-    Say,
     Update,
     standing,
 )
 from perdure.actors.session.decision import Decision, World
 from perdure.actors.session.errands import Errands, Kin
 from perdure.actors.session.links import AgentLinks
+from perdure.actors.session.obeying import check_same, is_overtaken
 from perdure.actors.session.orders import Orders
 from perdure.actors.session.rules import deadline, decide, has_work, media_keys, wake_at
 from perdure.actors.telemetry.context import SCENE, Scene
@@ -40,9 +40,8 @@ from perdure.eventstore.errors import (
     StoreOwnedError,
 )
 from perdure.eventstore.events import Entry, Record, new_id, now_ms
-from perdure.eventstore.store import Append, EventStore, Fence, LogInfo, Summary
+from perdure.eventstore.store import Append, EventStore, Fence, LogInfo, Summary, current_log
 from perdure.projections import events as ev
-from perdure.projections.family import Parent
 from perdure.projections.replay import to_checkpoint
 from perdure.projections.state import FINISHED, SessionState, Turn, evolve
 from perdure.projections.turns import Outcome, is_live, live_outcome, read_outcome
@@ -135,7 +134,8 @@ class LiveSession:
         """Obey a parent, and wait for what it does not know yet. None if that is that this runs."""
         if not self.state.seq and errand.if_new:
             raise InputError(errand.if_new)
-        if not self.state.seq and not await self._exists(errand.parent):
+        parent = errand.parent
+        if not self.state.seq and not await current_log(self._store, parent.key, parent.log_id):
             raise StateError("Its parent was deleted.")
         # All in one step, so that nothing starts that one of the orders stops.
         receipts = await asyncio.gather(*map(self._ask, (*errand.messages, *errand.orders)))
@@ -151,10 +151,6 @@ class LiveSession:
             elif errand.known:
                 return None
             await self._committed.wait()
-
-    async def _exists(self, parent: Parent) -> bool:
-        log = await self._store.describe(parent.key)
-        return log is not None and log.id == parent.log_id
 
     async def watch(self, after: int | None, turn_id: str | None) -> Update:
         """Returns once there are events beyond `after`, or the turn has come to rest."""
@@ -269,8 +265,8 @@ class LiveSession:
                 if first := earlier.get(key):
                     check_user(request.user, draft.state.user)
                     if not request.parent:
-                        _check_same(request, first)
-                elif not _is_overtaken(request, earlier, draft.state):
+                        check_same(request, first)
+                elif not is_overtaken(request, earlier, draft.state):
                     new = await self._obey(draft, request, world)
                     if first := next((each for each in new if each.key == key), None):
                         earlier[key] = first
@@ -350,27 +346,6 @@ class LiveSession:
         except StoreError:
             # It may have been committed all the same. The store recognises a repeat.
             return await self._store.append(append)
-
-
-def _is_overtaken(order: Request, earlier: dict[str, Record], state: SessionState) -> bool:
-    """An order that arrives after its call has ended must not reach the next call's turn."""
-    if order.about is None:
-        return False
-    said = earlier.get(ev.request_key(order.about))
-    return not (said and state.open_turn and state.open_turn.id == said.turn_id)
-
-
-def _check_same(request: Request, first: Record) -> None:
-    """Only `Say` takes its request id from the user, who may have used it before."""
-    if isinstance(say := request.command, Say):
-        match ev.decode(first).payload:
-            case ev.InputReceived(kind=say.kind, output_schema=say.output_schema) as received:
-                if say.content == (received.message and received.message.content):
-                    return
-        raise InputError(
-            f"The request_id {request.id!r} was already used in this session for another message. "
-            "Use a new request_id for each message."
-        )
 
 
 def _answer(asked: _Asked, answer: Receipt | PerdureError | None) -> None:

@@ -49,13 +49,13 @@ class Orders:
                 self._log.key,
                 state.user,
                 self._log.id,
-                self._log.epoch,
-                state.seq,
-                tuple(its_effects),
-                state.rules,
-                state.custom_kinds,
-                state.turn.trace if state.turn else None,
-                state.compacted_at,
+                epoch=self._log.epoch,
+                head=state.seq,
+                effects=tuple(its_effects),
+                rules=state.rules,
+                custom_kinds=state.custom_kinds,
+                trace=state.turn.trace if state.turn else None,
+                compacted_at=state.compacted_at,
             )
             self._place(worker, order, recent)
 

@@ -7,7 +7,14 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
 from perdure.actors import tidings
 from perdure.actors.supervisor.pool import Pool
 from perdure.eventstore.errors import FencedError
-from perdure.eventstore.store import EventStore, Fence, LogInfo, SessionKey
+from perdure.eventstore.store import (
+    EventStore,
+    Fence,
+    LogInfo,
+    SessionKey,
+    current_log,
+    notes_under,
+)
 from perdure.projections.descendants import children_of
 from perdure.projections.family import child_id
 
@@ -49,26 +56,20 @@ class Eraser:
             raise
 
     async def finish(self) -> None:
-        """Erase the children of each log whose own deletion was committed."""
+        """Erase the children of each log whose own deletion was committed.
+
+        The note of a deletion that failed stays, since that may yet be committed.
+        """
         self.unfinished = False
         try:
-            async for name, keys in self._notes():
+            async for name, keys in notes_under(self._store, NOTE):
                 self.unfinished = True
                 key, *children = [SessionKey(*each) for each in json.loads(keys)]
-                log = await self._store.describe(key)
-                if log is None or NOTE + log.id != name:
-                    await self._erase_children(key, name.removeprefix(NOTE), children)
+                if not await current_log(self._store, key, log_id := name.removeprefix(NOTE)):
+                    await self._erase_children(key, log_id, children)
         except BaseException:
             self.unfinished = True
             raise
-
-    async def _notes(self) -> AsyncIterator[tuple[str, str]]:
-        """Every page, since that of a deletion that failed stays: it may yet be committed."""
-        after = ""
-        while names := await self._store.note_names(NOTE, after=after):
-            for note in (await self._store.notes(names)).items():
-                yield note
-            after = names[-1]
 
     async def _erase_children(self, key: SessionKey, log_id: str, known: list[SessionKey]) -> None:
         await self._pool.discard(key, log_id)

@@ -25,7 +25,7 @@ from perdure.actors.telemetry.monitor import Monitor, Wishes
 from perdure.actors.telemetry.relay import Shipment
 from perdure.eventstore.errors import FencedError, PerdureError, StoreError
 from perdure.eventstore.events import now_ms
-from perdure.eventstore.store import EventStore, SessionKey
+from perdure.eventstore.store import EventStore, SessionKey, current_log
 
 SCAN_SECONDS = 2  # catches what no death announces, such as a disk that has room again
 RETIRE_SECONDS = 60  # then it looks again whether the actor has lost its node
@@ -94,8 +94,7 @@ class Supervisor:
 
     async def erase(self, key: SessionKey, log_id: str) -> None:
         """Delete a log, damaged or not, and its children. The id spares its successor."""
-        log = await self._store.describe(key)
-        if log is not None and log.id == log_id:
+        if log := await current_log(self._store, key, log_id):
             try:
                 await self._eraser.erase(log)
             except FencedError:

@@ -18,6 +18,7 @@ from perdure.cli.requests import CHOICES, HINTS, VERDICTS, Requests
 from perdure.cli.transcript import Transcript
 from perdure.eventstore.errors import PerdureError
 from perdure.projections import events as ev
+from perdure.projections.cursors import Cursor
 from perdure.projections.snapshot import Snapshot
 from perdure.session import AsyncSession
 
@@ -253,4 +254,6 @@ def _hint(state: Snapshot) -> str:
 
 
 def _head(snapshot: Snapshot) -> int:
-    return int(snapshot.cursor.rpartition(":")[2])
+    cursor = Cursor.parse(snapshot.cursor)
+    assert cursor is not None
+    return cursor.seq

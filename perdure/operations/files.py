@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from perdure.actors.errors import InputError
+from perdure.eventstore.files import disk
 
 LOST = b"(lost)"
 """The line that stands for whatever does not decompress."""
@@ -57,16 +58,12 @@ class NewFile:
     def publish(self, *, overwrite: bool) -> None:
         with explained("write", self._path):
             self._file.flush()
-            os.fsync(self._file.fileno())
+            disk.sync(self._file.fileno())
             if overwrite:
                 self._draft.replace(self._path)
             else:
                 self._take_free_name()
-            folder = os.open(self._path.parent, os.O_RDONLY)
-            try:
-                os.fsync(folder)
-            finally:
-                os.close(folder)
+            disk.sync_folder(self._path.parent)
 
     def _take_free_name(self) -> None:
         try:

@@ -21,7 +21,7 @@ from perdure.actors.agent.context import Context, ToolContext
 from perdure.actors.agent.custom import reducer
 from perdure.actors.agent.hooks import PostCall, hook
 from perdure.actors.agent.keeping import Keeper
-from perdure.actors.agent.running import see_through
+from perdure.actors.agent.threads import see_through
 from perdure.actors.agent.tools import Tool, tool
 from perdure.actors.agent.window import is_request
 from perdure.actors.errors import ConfigurationError, InputError

@@ -17,7 +17,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Unpack
 from pydantic import ValidationError
 
 from perdure.actors.agent.context import Context
-from perdure.actors.agent.running import see_through
+from perdure.actors.agent.threads import see_through
 from perdure.actors.errors import ConfigurationError
 from perdure.eventstore.events import new_id
 from perdure.eventstore.store import EventStore, SessionKey

@@ -92,7 +92,7 @@ def guarded_app(
     **options: Any,
 ) -> FastAPI:
     """An app with every check and limit, and no routes yet. `options` are FastAPI's."""
-    _check_arguments(runtime, user, token)
+    check_arguments(runtime, user, token)
     hosts = _checked_list(hosts, r"[a-z0-9_.-]+", "hosts", "chat.example.com")
     origins = _checked_list(origins, r"[a-z-]+://[^/A-Z*]+", "origins", "https://app.example.com")
     app = FastAPI(
@@ -115,9 +115,9 @@ def guarded_app(
     return app
 
 
-def _check_arguments(runtime: object, user: object, token: object) -> None:
+def check_arguments(runtime: object, user: object, token: object) -> None:
     if not isinstance(runtime, AsyncRuntime) or not runtime._agents:
-        raise ConfigurationError("create_app takes an AsyncRuntime with at least one agent.")
+        raise ConfigurationError("Serving takes an AsyncRuntime with at least one agent.")
     if not (user is None or callable(user)):
         raise ConfigurationError("user is a function that takes a request and names its user.")
     if not (token is None or (isinstance(token, str) and re.fullmatch(r"[!-~]+", token))):

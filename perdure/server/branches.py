@@ -13,6 +13,7 @@ from perdure.actors.driver import Driver
 from perdure.eventstore.errors import DamagedLogError
 from perdure.eventstore.store import LogInfo
 from perdure.projections.changes import Changes
+from perdure.projections.cursors import Positions
 from perdure.server.descent import address_of
 from perdure.server.schemas import NestedFrame
 
@@ -23,7 +24,7 @@ async def nested_frames(
     driver: Driver,
     log: LogInfo,
     after: int,
-    positions: nesting.Positions,
+    positions: Positions,
     selection: nesting.Selection,
 ) -> AsyncGenerator[bytes, None]:
     # The folds need the events that the filters leave out, too.

@@ -20,6 +20,7 @@ from perdure.eventstore.errors import DamagedLogError, PerdureError, StoreError
 from perdure.eventstore.events import Record
 from perdure.eventstore.store import PAGE, LogInfo, SessionKey
 from perdure.projections.changes import Changes
+from perdure.projections.cursors import Positions
 from perdure.server.branches import LINE_END, nested_frames
 from perdure.server.schemas import Problem, StreamFrame
 
@@ -53,7 +54,7 @@ class Feeds:
         user: str | None,
         log: LogInfo | None,
         after: int,
-        nested: tuple[nesting.Positions, nesting.Selection] | None = None,
+        nested: tuple[Positions, nesting.Selection] | None = None,
     ) -> AsyncGenerator[bytes, None]:
         """It ends with the log or the runtime, and a client that reconnects is then told why."""
         try:

@@ -38,7 +38,7 @@ class Guard:
             if not _is_public(scope):
                 self._check_origin(request)
                 self._check_token(request)
-                scope[USER] = await self._user_of(request)
+                scope[USER] = await self.user_of(request)
         except HTTPException as refusal:
             answer = problem(refusal.status_code, as_text(refusal.detail), refusal.headers)
             return await answer(scope, receive, send)
@@ -81,7 +81,7 @@ class Guard:
                 {"WWW-Authenticate": "Bearer"},
             )
 
-    async def _user_of(self, request: Request) -> str | None:
+    async def user_of(self, request: Request) -> str | None:
         if self.user is None:
             return None
         asynchronous = inspect.iscoroutinefunction(self.user)

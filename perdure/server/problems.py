@@ -31,7 +31,7 @@ _MOST_FAULTS = 5
 def answer_problems(app: FastAPI) -> None:
     app.exception_handler(HTTPException)(_unrouted_or_unread)
     app.exception_handler(RequestValidationError)(_invalid)
-    app.exception_handler(PerdureError)(_refused)
+    app.exception_handler(PerdureError)(refusal_of)
     app.exception_handler(Exception)(_unexpected)
 
 
@@ -44,7 +44,7 @@ async def _unrouted_or_unread(request: Request, error: HTTPException) -> JSONRes
     return problem(error.status_code, detail, error.headers)
 
 
-async def _refused(request: Request, error: PerdureError) -> JSONResponse:
+async def refusal_of(request: Request, error: PerdureError) -> JSONResponse:
     status = next((status for kind, status in _STATUSES if isinstance(error, kind)), 503)
     return problem(status, str(error))
 

@@ -4,8 +4,7 @@ from collections.abc import Iterator
 
 from pydantic_core import from_json
 
-from perdure.actors.agent.capabilities import Bundle
-from perdure.actors.agent.definition import reducers_of
+from perdure.actors.agent.capabilities import Bundle, reducers_of
 from perdure.eventstore.store import EventStore, LogInfo
 from perdure.projections import events as ev
 from perdure.projections.replay import replay

@@ -8,6 +8,7 @@ from perdure.actors.errors import StateError
 from perdure.eventstore.errors import DamagedLogError
 from perdure.eventstore.store import EventStore, LogInfo, SessionKey
 from perdure.projections import events as ev
+from perdure.projections.cursors import cursor_text
 from perdure.projections.replay import replay
 from perdure.projections.snapshot import empty_snapshot, read_page, snapshot_of
 from perdure.projections.turns import read_turn
@@ -64,9 +65,9 @@ class Views:
             head = log.head if log else 0
             seq = head if at is None else reading.position(self._key, log, at)
             if log is None:
-                return History(cursor=f"{self._key.id}:{seq}", seq=seq)
+                return History(cursor=cursor_text(self._key.id, seq), seq=seq)
             page = await read_page(self._store, log.id, seq, limit, before)
-        return History(**dict(page), cursor=f"{log.id}:{seq}", seq=seq)
+        return History(**dict(page), cursor=cursor_text(log.id, seq), seq=seq)
 
     async def envelopes(self, after: str | None, limit: int) -> list[Envelope]:
         async with self._log() as log:

@@ -6,7 +6,7 @@ from perdure.actors.session.rules import wake_at
 from perdure.actors.text import describe_error
 from perdure.eventstore.errors import DamagedLogError, StoreError
 from perdure.eventstore.events import Record
-from perdure.eventstore.store import Checkpoint, Damage, EventStore, LogInfo
+from perdure.eventstore.store import Checkpoint, Damage, EventStore, LogInfo, current_log
 from perdure.projections.events import SessionCreated, decode
 from perdure.projections.replay import CHECKPOINT_VERSION, from_checkpoint, to_checkpoint
 from perdure.projections.state import SessionState, evolve
@@ -52,8 +52,7 @@ class LogCheck:
             yield Damage("store", message, key, self._seq + 1)
 
     async def _catch_up(self) -> None:
-        if (log := await self._store.describe(self._log.key)) and log.id == self._log.id:
-            self._log = log
+        self._log = await current_log(self._store, self._log.key, self._log.id) or self._log
 
     def _load(self, checkpoint: Checkpoint | None) -> Iterator[Damage]:
         if checkpoint is None or checkpoint.version != CHECKPOINT_VERSION:

@@ -17,6 +17,7 @@ from perdure import (
     TurnFailedError,
     tool,
 )
+from perdure.actors.agent.options import inheriting
 from perdure.actors.agent.retries import Policy
 from perdure.testing import ToolCall
 from tests.agent.local import Script, logged, results, until
@@ -82,7 +83,7 @@ def test_retry_after_is_respected_beyond_the_maximum_backoff(error):
 def test_unset_fields_inherit_one_by_one_through_options():
     own = GenerateOptions(execution=ExecutionConfig(timeout=math.inf))
 
-    merged = own.over(GenerateOptions(execution=ExecutionConfig(timeout=1, max_attempts=5)))
+    merged = inheriting(own, GenerateOptions(execution=ExecutionConfig(timeout=1, max_attempts=5)))
 
     assert merged.execution == ExecutionConfig(timeout=math.inf, max_attempts=5)
     assert Policy(merged.execution, default_attempts=1).seconds is None

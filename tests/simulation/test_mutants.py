@@ -6,7 +6,7 @@ import pytest
 
 from perdure import nesting
 from perdure.actors.agent import worker
-from perdure.actors.session import children, errands, live, react, rules
+from perdure.actors.session import children, errands, live, obeying, react
 from perdure.actors.session.commands import Receipt
 from perdure.actors.session.live import LiveSession
 from perdure.actors.supervisor.erasing import Eraser
@@ -90,17 +90,19 @@ def rerun_an_unsafe_tool(patch):
 
 
 def take_a_denial_for_an_approval(patch):
-    judge = rules._judge
-    patch(rules, "_judge", lambda d, call, verdict: judge(d, call, verdict._replace(approved=True)))
+    judge = obeying._judge
+    patch(
+        obeying, "_judge", lambda d, call, verdict: judge(d, call, verdict._replace(approved=True))
+    )
 
 
 def resume_on_any_message(patch):
-    def say(d, command, say=rules._say):
+    def say(d, command, say=obeying._say):
         say(d, command)
         if d.state.status == "interrupted" and not d.state.pending:
             react.resume(d)
 
-    patch(rules, "_say", say)
+    patch(obeying, "_say", say)
 
 
 def forget_to_wake(patch):

@@ -19,7 +19,6 @@ from perdure.protocols.a2a import inputs
 from perdure.protocols.a2a.tasks import TaskId, TaskView, first_view
 from perdure.server.targets import Caller
 from perdure.session import AsyncSession
-from perdure.turn import AsyncTurn, Expected
 
 
 class Conversation:
@@ -61,19 +60,19 @@ class Conversation:
 
     async def wait(self, view: TaskView) -> TaskView:
         if not view.is_over:
-            await view.catch_up(self.store, (await self._handle(view)._watch(None)).head)
+            await view.catch_up(self.store, (await self._watch(view)).head)
         return view
 
     async def follow(self, view: TaskView, *, past_rests: bool) -> AsyncGenerator[None, None]:
         """Keeps the view current, and yields after whole commits, never halfway through one."""
-        handle = self._handle(view)
+        key = self._session(view.id.context)._key
         await self.refresh(view)
         yield
         while not view.is_over and (past_rests or not view.is_at_rest):
             if view.is_at_rest:  # perhaps for days, so this must not keep the session in memory
-                update = await following._next_update(self._driver, handle._key, view.seq)
+                update = await following.next_update(self._driver, key, view.seq)
             else:
-                update = await handle._watch(view.seq)
+                update = await self._watch(view, view.seq)
             if update is None or update.log_id != view.log_id:
                 raise TaskNotFoundError
             async for record in following.unseen_records(self._driver, update, view.seq):
@@ -142,10 +141,9 @@ class Conversation:
         else:
             raise StateError("The task is about to go on. Send the message again.")
 
-    def _handle(self, view: TaskView) -> AsyncTurn:
-        receipt = cmd.Receipt(view.log_id, view.id.seq, view.id.turn_id)
+    async def _watch(self, view: TaskView, after: int | None = None) -> cmd.Update:
         key = self._session(view.id.context)._key
-        return AsyncTurn(self._driver, key, receipt, Expected(None, None))
+        return await following.watch_turn(self._driver, key, view.log_id, view.id.turn_id, after)
 
     def _session(self, context: str) -> AsyncSession:
         caller = self._caller

@@ -17,10 +17,10 @@ from perdure.protocols.ag_ui.accepting import Accepted, accept
 from perdure.protocols.ag_ui.streaming import stream
 from perdure.protocols.ag_ui.thread import Thread
 from perdure.runtime import AsyncRuntime
-from perdure.server.app import _check_arguments
+from perdure.server.app import check_arguments
 from perdure.server.feeds import Feeds
 from perdure.server.guard import USER, Guard, UserOf
-from perdure.server.problems import _refused
+from perdure.server.problems import refusal_of
 from perdure.server.reads import KEEPALIVE_SECONDS
 from perdure.server.targets import Service
 
@@ -33,7 +33,7 @@ def add_route(app: FastAPI, runtime: AsyncRuntime | None, path: str, user: UserO
     elif runtime is None:
         raise ConfigurationError("For an app of your own, write add_ag_ui(app, runtime).")
     else:
-        _check_arguments(runtime, user, None)
+        check_arguments(runtime, user, None)
         service, own = Service(runtime, Feeds()), Guard(app, user, None, (), ())
 
     @app.post(path, include_in_schema=False)
@@ -43,7 +43,7 @@ def add_route(app: FastAPI, runtime: AsyncRuntime | None, path: str, user: UserO
         held: Annotated[ExitStack, Depends(_until_answered)],
         agent: str | None = None,
     ) -> Response:
-        name = await own._user_of(request) if own else request.scope[USER]
+        name = await own.user_of(request) if own else request.scope[USER]
         try:
             held.enter_context(service.feeds.room(service.driver.limits.streams))
             chosen = pick_agent(service.agents, agent)
@@ -53,7 +53,7 @@ def add_route(app: FastAPI, runtime: AsyncRuntime | None, path: str, user: UserO
             with continuing(request.headers):
                 accepted = await _accepted_or_why_not(thread, run)
         except PerdureError as error:
-            return await _refused(request, error)  # a user's app has no handler for it
+            return await refusal_of(request, error)  # a user's app has no handler for it
         return EventSourceResponse(
             _frames(stream(thread, run, accepted)),
             sep="\n",

@@ -6,10 +6,9 @@ from typing import Any
 
 from ag_ui import core as ag
 
-from perdure.actors.session.commands import Receipt
 from perdure.eventstore.errors import PerdureError
 from perdure.eventstore.events import Payload
-from perdure.following import unseen_records
+from perdure.following import unseen_records, watch_turn
 from perdure.projections import events as ev
 from perdure.projections.messages import ToolUse
 from perdure.projections.replay import replay
@@ -19,7 +18,6 @@ from perdure.protocols.ag_ui.frontend import StateChanged
 from perdure.protocols.ag_ui.interrupts import interrupt_for, is_frontend_call, pause_of
 from perdure.protocols.ag_ui.messages import history, is_current
 from perdure.protocols.ag_ui.thread import Thread, same_json
-from perdure.turn import AsyncTurn, Expected
 
 PROTOCOL_VERSION = "1.0"
 
@@ -64,10 +62,9 @@ async def _follow(
         yield ag.RunFinishedEvent(thread_id=run.thread_id, run_id=run.run_id)
         return
 
-    receipt = Receipt(log_id, after, accepted.turn_id)
-    turn, outcome = AsyncTurn(driver, thread.session._key, receipt, Expected(None, None)), None
+    outcome = None
     while outcome is None:
-        update = await turn._watch(after)
+        update = await watch_turn(driver, thread.session._key, log_id, accepted.turn_id, after)
         if update.log_id != log_id:
             yield ag.RunErrorEvent(message="The session was deleted.", code="StateError")
             return

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from shlex import quote
 
-from perdure.actors.agent.running import see_through
+from perdure.actors.agent.threads import see_through
 from perdure.harness import processes
 from perdure.sandbox.agentrun.channel import Channel
 from perdure.sandbox.agentrun.jobs import ORPHAN_SECONDS, Job
