@@ -1,5 +1,6 @@
 """One user's memory files: the daily logs of facts, and MEMORY.md. All of this blocks."""
 
+import logging
 import os
 import re
 import time
@@ -17,6 +18,8 @@ from perdure.harness.folders import STATE, Folder
 
 _LOG = re.compile(r"\d{4}-\d\d-\d\d\.md", re.IGNORECASE)
 _MARK = re.compile(r"<!-- through (\S+) -->")
+
+logger = logging.getLogger("perdure")
 
 
 class _Progress(BaseModel):
@@ -43,13 +46,14 @@ class Diary:
     def memory(self) -> str:
         return self._folder.text(self._memory)
 
-    def today(self) -> str:
-        return self._folder.text(self._log_of(datetime.now(UTC)))
+    def known(self) -> tuple[str, str]:
+        """MEMORY.md and today's log, as far as they can be read."""
+        return self._legible(self._memory), self._legible(self._log_of(datetime.now(UTC)))
 
     def marks(self, since: float) -> set[str]:
         """The ids of the messages through which facts were written, since about then."""
         first = self._log_of(datetime.fromtimestamp(since, UTC) - timedelta(days=1))
-        return {id for path in self._sizes(first) for id in _MARK.findall(self._folder.text(path))}
+        return {id for path in self._sizes(first) for id in _MARK.findall(self._legible(path))}
 
     def add(self, facts: str, through: str) -> None:
         """The facts and their mark are one write, so that a crash leaves both or neither."""
@@ -72,7 +76,7 @@ class Diary:
             sums={p: n for p, n in progress.sums.items() if p in sizes},
         )
         for path, size in sizes.items():
-            if (done := after.read.get(path, 0)) != size:
+            if (done := after.read.get(path, 0)) != size and self._legible(path):
                 data = self._folder.read(path)
                 start = done if crc32(data[:done]) == after.sums.get(path) else 0
                 whole = data[start:].decode(errors="ignore")
@@ -94,6 +98,14 @@ class Diary:
                 disk.replace(self._progress.with_name("MEMORY.before.md"), backlog.memory.encode())
             self._folder.write(self._memory, memory.encode())
             disk.replace(self._progress, backlog.after.model_dump_json().encode())
+
+    def _legible(self, path: str) -> str:
+        """Empty for a file that is no text, which must not keep the others from being used."""
+        try:
+            return self._folder.text(path)
+        except (InputError, PermissionError) as error:
+            logger.warning("A memory file in %s is left out. %s", self._folder.home, error)
+            return ""
 
     def _log_of(self, moment: datetime) -> str:
         return f"{self._logs}/{moment:%Y-%m-%d}.md"

@@ -2,6 +2,7 @@
 
 import fcntl
 import hashlib
+import logging
 import os
 import sqlite3
 import time
@@ -9,6 +10,7 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 from perdure.actors.errors import InputError
 from perdure.harness import terms
@@ -33,6 +35,8 @@ PRAGMA user_version = {_VERSION};
 COMMIT;
 """
 
+logger = logging.getLogger("perdure")
+
 
 @dataclass(frozen=True)
 class Hit:
@@ -45,6 +49,12 @@ class Hit:
     """BM25 as SQLite gives it: the lower, the better."""
 
 
+class _Found(NamedTuple):
+    hits: list[Hit]
+    left_out: list[str]
+    """Why, for each file that cannot be read."""
+
+
 class MemoryIndex:
     """Searches `MEMORY.md` and `memory/*.md`. Its `memory_index.db` is only a cache."""
 
@@ -52,14 +62,23 @@ class MemoryIndex:
         self.folder = Path(folder).expanduser().absolute()
 
     def search(self, query: str, limit: int = 10) -> list[Hit]:
-        """The lines that have any of the query's words, best first. It blocks."""
+        """The lines that have any of the query's words, best first. It blocks.
+
+        A file that cannot be read is left out, with a warning in the process's log.
+        """
+        found = self._find(query, limit)
+        for why in found.left_out:
+            logger.warning("A memory file in %s was not searched. %s", self.folder, why)
+        return found.hits
+
+    def _find(self, query: str, limit: int = 10) -> _Found:
         if not isinstance(query, str):
             raise InputError(f"The query must be text, not {query!r:.60}.")
         if type(limit) is not int or not 1 <= limit <= RANKED_LINES:
             raise InputError(f"The limit is from 1 to {RANKED_LINES:,}, not {limit!r:.60}.")
         sought = terms.sought(query[: terms.QUERY_CHARS])
         if not (sought and self.folder.is_dir()):
-            return []
+            return _Found([], [])
         folder = self.folder.resolve()
         cache = folder / INDEX_FILE
         with _locked(folder):
@@ -87,7 +106,7 @@ def _locked(folder: Path) -> Iterator[None]:
         os.close(descriptor)
 
 
-def _search(cache: Path | str, folder: Path, sought: list[str], limit: int) -> list[Hit]:
+def _search(cache: Path | str, folder: Path, sought: list[str], limit: int) -> _Found:
     with closing(sqlite3.connect(cache, timeout=60)) as db:
         [version] = db.execute("PRAGMA user_version").fetchone()
         if not version:
@@ -95,8 +114,8 @@ def _search(cache: Path | str, folder: Path, sought: list[str], limit: int) -> l
         elif version != _VERSION:
             raise sqlite3.DatabaseError("Another release wrote this index.")
         with db:
-            _refresh(db, folder)
-        return [_hit(db, id, rank) for id, rank in _best(db, sought, limit)]
+            left_out = _refresh(db, folder)
+        return _Found([_hit(db, id, rank) for id, rank in _best(db, sought, limit)], left_out)
 
 
 def _hit(db: sqlite3.Connection, id: int, rank: float) -> Hit:
@@ -132,16 +151,20 @@ def _memory_files(folder: Path) -> Iterator[tuple[str, os.DirEntry[str]]]:
             yield each.name, each
 
 
-def _refresh(db: sqlite3.Connection, folder: Path) -> None:
+def _refresh(db: sqlite3.Connection, folder: Path) -> list[str]:
     known = {path: (stamp, digest) for path, stamp, digest in db.execute("SELECT * FROM files")}
-    now = time.time_ns()
+    now, left_out = time.time_ns(), []
     for name, entry in _memory_files(folder):
         with suppress(FileNotFoundError):  # removed since it was listed
             path, stat = os.fsencode(name), entry.stat()
             stamp = f"{stat.st_ino} {stat.st_size} {stat.st_mtime_ns} {stat.st_ctime_ns}"
             before = known.get(path, (None, None))
             if stamp != before[0]:
-                text = read_text(Path(entry))
+                try:
+                    text = read_text(Path(entry))
+                except (InputError, PermissionError) as error:
+                    left_out.append(str(error))
+                    continue  # its old lines go, as a removed file's do
                 # A second edit within one tick of the clock would leave the stamp as it is.
                 settled = abs(now - stat.st_ctime_ns) > _CLOCK_NS
                 after = (stamp if settled else None, hashlib.sha256(text.encode()).digest())
@@ -153,6 +176,7 @@ def _refresh(db: sqlite3.Connection, folder: Path) -> None:
     for path in known:
         _replace_lines(db, path, "")
         db.execute("DELETE FROM files WHERE path = ?", [path])
+    return left_out
 
 
 def _replace_lines(db: sqlite3.Connection, path: bytes, text: str) -> None:

@@ -16,6 +16,7 @@ from perdure.harness.folders import Folder
 from perdure.harness.index import MemoryIndex
 
 HIT_CHARS = 2000
+NOTICES = 10
 
 Line = Annotated[int, Field(ge=1)]
 
@@ -32,9 +33,12 @@ class Recalling(Capability):
     @tool(read_only=True)
     def memory_search(self, query: str, context: ToolContext) -> str:
         """Search your memory files by words. Gives lines as PATH:LINE:TEXT, the best first."""
-        hits = MemoryIndex(self._folder(context).home).search(query)
+        hits, left_out = MemoryIndex(self._folder(context).home)._find(query)
         rows = [f"{hit.path}:{hit.line_number}:{excerpt(hit.content, HIT_CHARS)}" for hit in hits]
-        return "\n".join(rows) or "No memory has these words."
+        notices = [f"A memory file was not searched. {why}" for why in left_out[:NOTICES]]
+        for each in notices:
+            context.show(each, warning=True)
+        return "\n".join([*(rows or ["No memory has these words."]), *map("[{}]".format, notices)])
 
     @tool(read_only=True, paths=["path"])
     def memory_get(

@@ -99,8 +99,9 @@ class Remembering(Capability):
         diary = await self._diary(context)
 
         def known(room: int) -> str:
-            memory = first_tokens(diary.memory(), min(MEMORY_TOKENS, room))
-            return tagged("known", f"{memory}\n{diary.today()[-min(RECENT_CHARS, room) :]}")
+            memory, today = diary.known()
+            memory = first_tokens(memory, min(MEMORY_TOKENS, room))
+            return tagged("known", f"{memory}\n{today[-min(RECENT_CHARS, room) :]}")
 
         async def extract(conversation: str, last: Message, room: int) -> None:
             before = await asyncio.to_thread(known, room)

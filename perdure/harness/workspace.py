@@ -13,7 +13,7 @@ from perdure.actors.agent.agent import Agent
 from perdure.actors.agent.capabilities import Capability
 from perdure.actors.agent.context import Context
 from perdure.actors.agent.model import Model
-from perdure.actors.errors import ConfigurationError
+from perdure.actors.errors import ConfigurationError, InputError
 from perdure.harness import subagents
 from perdure.harness.chores import check_counts
 from perdure.harness.documents import find, first_tokens, tagged
@@ -101,7 +101,12 @@ class Workspace(Capability):
         folder = self._reach(context)
         facts = {"date": f"{datetime.now(UTC):%Y-%m-%d}", "id": context.session_id}
         facts |= {} if context.user is None else {"user": context.user}
-        whole = folder.text(folder.spelt("MEMORY.md"))
+        path = folder.spelt("MEMORY.md")
+        try:
+            whole = folder.text(path)
+        except (InputError, PermissionError) as error:
+            whole = f"[It is left out. {error}]"
+            logger.warning("A memory file in %s is left out. %s", folder.home, error)
         if (memory := first_tokens(whole, self._memory_tokens)) != whole:
             memory += "\n[There is more. Use memory_search.]"
         files = list(islice(_files(folder, "knowledge", True), LISTED_FILES + 1))

@@ -91,9 +91,16 @@ def test_mistakes_are_named(folder):
         found(folder, "tea", limit=0)
     with pytest.raises(InputError, match="must be text"):
         found(folder, None)
-    (folder / DAY).write_bytes("迁移".encode("gbk") + b"\xff")
-    with pytest.raises(InputError, match=r"2026-01-05\.md is not UTF-8"):
-        found(folder, "tea")
+
+
+def test_a_file_that_is_not_utf_8_costs_only_its_own_lines(folder, caplog):
+    assert len(found(folder, "tea slow")) == 2
+    (folder / DAY).write_bytes("slow 迁移".encode("gbk"))
+
+    assert found(folder, "tea slow") == [("MEMORY.md", 3)]
+    assert "2026-01-05.md is not UTF-8" in caplog.text
+    (folder / DAY).write_bytes(b"slow")
+    assert found(folder, "slow") == [(DAY, 1)]
 
 
 def test_a_missing_folder_has_no_hits_and_is_not_made(tmp_path):

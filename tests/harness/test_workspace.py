@@ -1,6 +1,7 @@
 import os
 import time
 from contextlib import suppress
+from datetime import UTC, datetime, timedelta
 
 import psutil
 import pytest
@@ -52,6 +53,28 @@ def start(ws, scribe):
     yield start
     for runtime in runtimes:
         runtime.close()
+
+
+def test_a_daily_log_that_is_not_utf_8_costs_only_itself(ws, start):
+    day = f"{datetime.now(UTC) - timedelta(days=1):%Y-%m-%d}.md"
+    put(ws, {f"memory/{day}": "- FACT café".encode("latin-1")})
+    (chat := start()()).call("FACT likes tea")
+
+    assert (ws / "MEMORY.md").read_text() == "- FACT likes tea\n"
+    result = use(chat, "memory_search", query="tea")
+    assert "MEMORY.md:1:- FACT likes tea" in result
+    assert f"{day} is not UTF-8" in result
+    assert [(day in each.text, each.warning) for each in notes(chat)] == [(True, True)]
+
+
+def test_a_memory_md_that_is_not_utf_8_fails_no_turn_and_is_not_overwritten(ws, scribe, start):
+    put(ws, {"MEMORY.md": (saved := "- Likes gin".encode("utf-16"))})
+    (chat := start()()).call("FACT likes tea")
+
+    assert "MEMORY.md is not UTF-8" in scribe.requests[-1][0].text
+    assert "MEMORY.md is not UTF-8" in notes(chat)[0].text
+    assert "FACT likes tea" in use(chat, "memory_search", query="tea")
+    assert (ws / "MEMORY.md").read_bytes() == saved
 
 
 def test_the_prompt_is_the_same_however_the_files_were_saved(ws, scribe, start):
