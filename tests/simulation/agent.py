@@ -21,6 +21,7 @@ from perdure.harness import Compaction
 from perdure.hooks import PostActing, PreCall, hook
 from perdure.projections.family import Delegate
 from perdure.projections.messages import Usage
+from perdure.teams import Graph, Human, Loop, MsgHub, Parallel, Sequence, Workflow, transfer_to
 from perdure.testing import FunctionModel, ToolCall
 from perdure.testing.processes import CURRENT
 
@@ -51,6 +52,23 @@ async def model(messages, helpers=(), most=math.inf):
             yield ToolCall(each.name)
     else:
         yield "Done"
+
+
+async def speaking(messages, transfer):
+    """It says nothing twice, and mostly has no use for a tool, so that a team's turn can end."""
+    history = HISTORY.get()
+    history.checker.model_called(messages)
+    await asyncio.sleep(history.random.random() * 0.03)
+    history.crash_point("within a reply")
+    if history.faults.strike("model error"):
+        raise ModelError("overloaded", transient=history.random.random() < 0.5)
+    yield Usage(input_tokens=history.random.randrange(1, 1000))
+    if (chance := history.random.random()) < 0.2:
+        yield ToolCall(history.random.choice(TOOLS).name)
+    elif transfer and chance < 0.6:
+        yield ToolCall(f"transfer_to_{transfer}", {"reason": history.checker.new_message()})
+    else:
+        yield history.checker.new_message()
 
 
 async def summing_up(_):
@@ -149,9 +167,30 @@ def agent(name, hooks=(), helpers=(), most=math.inf):
     )
 
 
+def speaker(name, transfer=None):
+    return Agent(
+        name,
+        model=FunctionModel(partial(speaking, transfer=transfer)),
+        capabilities=[transfer_to(transfer)] if transfer else [],
+        tools=TOOLS,
+        permissions=Permissions(approval_timeout=1.5),
+        options=GenerateOptions(execution=QUICK),
+        tool_execution=QUICK,
+    )
+
+
 AGENTS = [agent("clerk", hooks) for hooks in ([], [], [screen, linger])]
 AGENTS.append(agent("clerk", [screen], most=5))
 RUNNER = agent("runner")
 DEPUTY = agent("deputy", helpers=[RUNNER.as_tool()])
 DESK = AgentTool(RUNNER, Delegate(agent="runner", member="desk"), name="ask_desk")
 FAMILY = [agent("clerk", helpers=[DEPUTY.as_tool(), DESK]), DEPUTY, RUNNER]
+
+ANN, BOB = speaker("ann"), speaker("bob")
+FLOW = Sequence(ANN, Parallel(BOB, pay), Loop(look, max_iterations=2), Human("Well?"))
+STEPS = {"run_ann": 1, "run_bob": 1, "pay": 1, "look": 2, "ask_person": 1}
+TEAMS = {
+    "workflow": Workflow("clerk", FLOW, tool_execution=QUICK),
+    "hub": MsgHub("clerk", [ANN, BOB]),
+    "graph": Workflow("clerk", Graph(speaker("ann", "bob"), speaker("bob", "ann"), max_hops=3)),
+}

@@ -15,6 +15,7 @@ from perdure.projections.transcript import transcript
 from perdure.testing.processes import CURRENT
 from tests.rules.auditor import Auditor, check_context
 from tests.simulation.family import Family, streamed
+from tests.simulation.teams import PROMPTED
 
 WAITS_FOR = ("INTERRUPTED", "TOOL_SUSPENDED", "PERMISSION_ASKING", "UNKNOWN_OUTCOME")
 
@@ -110,7 +111,8 @@ class Checker:
         match entry.payload:
             case ev.InputReceived(message=message):
                 landed = self._received[message.text]
-                assert log_id not in landed, f"promise 1: {message.text!r} landed twice"
+                again = log_id in landed and message.text != PROMPTED
+                assert not again, f"promise 1: {message.text!r} landed twice"
                 landed[log_id] = entry.turn_id
             case ev.TurnStopped(status=status, reason=reason):
                 self._outcomes[entry.turn_id].append((status, reason, auditor.text(entry.turn_id)))
@@ -134,10 +136,10 @@ class Checker:
 
     def _check_result(self, call, result, reconciled):
         call.over = True
-        if result.name.startswith(("call_", "ask_")):
-            return  # a child's, which `Family` checks
+        if result.name.startswith(("call_", "ask_", "run_", "transfer_to_")):
+            return  # it ran no tool of the simulation's, and `Family` checks a child's
         if result.state == "success" and result.name != "outside" and not reconciled:
-            assert result.text in call.receipts, "promise 4: a result came of no run"
+            assert result.text.strip('"') in call.receipts, "promise 4: a result came of no run"
         if result.state == "cancelled" and result.name != "outside":
             assert not call.receipts, "promise 4: a call that ran is reported as not run"
 

@@ -13,7 +13,8 @@ RESULTS = {"completed": "success", "failed": "error", "cancelled": "cancelled"}
 def streamed(records):
     """Those that a follower of the root must see. A late order falls between a child's turns."""
     between = (ev.SessionCreated.type, family.ParentOrdered.type)
-    return [each for each in records if each.type not in between]
+    observed = ((ev.InputReceived.type, None), (ev.UserMessage.type, None))  # by a member, likewise
+    return [e for e in records if e.type not in between and (e.type, e.turn_id) not in observed]
 
 
 class Work(NamedTuple):
@@ -47,6 +48,8 @@ class Family:
             case family.ToChild(tool_call_id=call):
                 key = ev.request_key(family.order_id(log_id, entry.seq))
                 self._sent[key], self._latest[call] = (log_id, entry.payload), key
+            case ev.InputReceived(kind="inject") if log_id in self._parents:
+                assert entry.key.rpartition(":")[0] in self._sent, "a child observed a stranger"
             case ev.InputReceived() if log_id in self._parents:
                 call = self._sent_for(log_id, entry).tool_call_id
                 assert call not in self._work, "a call became two turns of a child"
@@ -84,7 +87,8 @@ class Family:
     def _check_result(self, call, message):
         [result] = message.tool_results
         if (work := self._work.get(call)) is None:
-            assert "could not be called" in result.text, "a result came of no child's turn"
+            observed = message.metadata.get(family.CHILD_REASON) == "OBSERVED"
+            assert observed or "could not be called" in result.text, "a result came of no turn"
             return
         if work.log_id not in self._disk.by_id:
             return

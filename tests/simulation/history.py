@@ -9,24 +9,27 @@ from functools import partial
 from unittest import mock
 
 from perdure import Limits, PerdureError
+from perdure.actors.agent.delegation import with_descendants
 from perdure.actors.driver import Driver
 from perdure.actors.errors import closed_error
 from perdure.actors.settings import Charter, Needs, Settings
 from perdure.models import resolve
 from perdure.projections.replay import replay
 from perdure.testing.processes import CURRENT
-from tests.simulation.agent import AGENTS, FAMILY, HISTORY
+from tests.simulation.agent import AGENTS, FAMILY, HISTORY, TEAMS
 from tests.simulation.checker import Checker
 from tests.simulation.faults import Faults
 from tests.simulation.fleet import FaultyFleet
 from tests.simulation.loop import SimulatedLoop, StuckError
 from tests.simulation.people import Person
 from tests.simulation.store import Disk, SimulatedStore
+from tests.simulation.teams import check_team
 
 CHECKPOINT_EVERY = 16  # so that short histories have some
 SETTLING_SECONDS = 200
 FAMILY_EVERY = 10  # seeds, of which the last has children and grandchildren
 FAMILY_SEEDS = range(FAMILY_EVERY - 1, 300 * FAMILY_EVERY, FAMILY_EVERY)
+TEAM_SEEDS = range(18, 10**9, 20)  # those of a workflow, a hub or a graph
 EPOCH_NS = 1_800_000_000 * 10**9
 VICTIMS = ["self", "self", "session", "agent", "agent", "supervisor", "everything"]
 
@@ -45,6 +48,9 @@ class History:
         self._crash_at, self._victim = crash_at, victim
         self.has_children = seed % FAMILY_EVERY == FAMILY_EVERY - 1
         agents = FAMILY if self.has_children else [self.random.choice(AGENTS)]
+        self.team = self.random.choice(list(TEAMS)) if seed in TEAM_SEEDS else None
+        if self.team:
+            self.has_children, agents = True, with_descendants([TEAMS[self.team]])
         self._agents = {each.name: partial(resolve, each) for each in agents}
         placement = self.random.choice(["pooled", "pooled", "pooled", "dedicated"])
         idle_seconds = self.random.choice([0.6, 30, 30])
@@ -77,6 +83,7 @@ class History:
             "secrets.token_hex": lambda size: f"{bits(8 * size):0{2 * size}x}",
             "secrets.randbits": bits,
             "random.uniform": self.random.uniform,
+            "perdure.actors.agent.threads._in": _without_a_thread,
             "perdure.actors.session.live.CHECKPOINT_EVERY": CHECKPOINT_EVERY,
         }
         with contextlib.ExitStack() as undo:
@@ -111,6 +118,8 @@ class History:
                 self.checker.replayed(id, state)
         self.checker.finish()
         self.checker.check_refusals()
+        if self.team:
+            self.checker.violations += check_team(self.team, self.checker)
 
     async def _settle(self, seconds, lagging=bool):
         end, pause = self.loop.now + seconds, 0.05
@@ -177,6 +186,12 @@ class History:
         meant = [each for each in actors if each.role == victim or each is CURRENT.get()]
         meant = [each for each in meant if victim in ("self", each.role)]
         return meant and self.random.choice(meant)
+
+
+async def _without_a_thread(_, function):
+    """A workflow plans in one, and other tasks run meanwhile."""
+    await HISTORY.get().faults.delay()
+    return function()
 
 
 def _kill(fleet, driver):

@@ -14,7 +14,8 @@ from perdure.projections import events as ev
 from perdure.projections.family import ChildReported
 from perdure.projections.messages import Usage
 from perdure.projections.transcript import WorkingContext
-from tests.simulation.history import FAMILY_SEEDS, History
+from perdure.teams import engine, steps
+from tests.simulation.history import FAMILY_SEEDS, TEAM_SEEDS, History
 from tests.simulation.store import SimulatedStore
 
 SEEDS = range(300)  # the search ends at the first that catches it
@@ -162,6 +163,20 @@ def resume_a_stream_from_each_childs_start(patch):
     patch(nesting, "positions_in", positions_in)
 
 
+def forget_a_workflows_position(patch):
+    run = engine.Round.run
+
+    def anew(round, flow, frame, input):
+        return run(round, flow, None if frame and frame.position == "Loop" else frame, input)
+
+    patch(engine.Round, "run", anew)
+
+
+def tell_a_member_the_latest_first(patch):
+    unseen = steps.unseen
+    patch(steps, "unseen", lambda *given: unseen(*given)[::-1])
+
+
 MUTANTS = {
     remove_the_stores_fence: "promise 3: a replaced writer appended",
     obey_late_orders: "promise 6: the model was called with no such dispatch",
@@ -184,6 +199,10 @@ FAMILY_MUTANTS = {
     spare_the_children_of_a_deleted_session: "a deleted session left a child behind",
     resume_a_stream_from_each_childs_start: "promise 2: a follower met a repeat",
 }
+TEAM_MUTANTS = {
+    forget_a_workflows_position: "ran again",
+    tell_a_member_the_latest_first: "did not observe each message once and in order",
+}
 
 
 @pytest.mark.parametrize("mutate", MUTANTS, ids=lambda mutate: mutate.__name__)
@@ -199,3 +218,11 @@ def test_the_histories_with_children_catch_a_mutant(mutate, monkeypatch):
 
     problems = (problem for seed in FAMILY_SEEDS for problem in History(seed).run())
     assert any(FAMILY_MUTANTS[mutate] in problem for problem in problems)
+
+
+@pytest.mark.parametrize("mutate", TEAM_MUTANTS, ids=lambda mutate: mutate.__name__)
+def test_the_histories_of_teams_catch_a_mutant(mutate, monkeypatch):
+    mutate(monkeypatch.setattr)
+
+    problems = (problem for seed in TEAM_SEEDS[:300] for problem in History(seed).run())
+    assert any(TEAM_MUTANTS[mutate] in problem for problem in problems)
