@@ -25,7 +25,7 @@ class PlanError(ModelError):
 
 
 class Plan(ABC):
-    """It is given a `PlanRequest`, and each of its tools' results is JSON."""
+    """It is given a `PlanRequest`, and each of its tools' results is JSON, or else text."""
 
     full_name = PLAN
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import inspect
+import json
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
@@ -75,11 +76,22 @@ async def run(attempt: Attempt, context: ToolContext) -> Ran:
     if error is not None:
         return CutOff("stopped") if _is_from_a_stop(error) else attempt.failed(error)
     try:
-        if attempt.as_json:
+        if attempt.as_json and not _is_plainly_text(value):
             value = to_json(value, inf_nan_mode="null").decode()
         return Gave(*_text_and_media(value), context._ledger.take())
     except BaseException as raised:
         return Failed(f"The tool ran, but its result has no text form ({describe_error(raised)}).")
+
+
+def _is_plainly_text(value: object) -> bool:
+    """Text that no reader could take for JSON needs no quotes, and people see it too."""
+    if not isinstance(value, str):
+        return False
+    try:
+        json.loads(value)
+    except (ValueError, RecursionError) as error:
+        return isinstance(error, ValueError)
+    return False
 
 
 def _text_and_media(value: object) -> tuple[str, tuple[Part, ...]]:

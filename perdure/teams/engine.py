@@ -177,7 +177,7 @@ class Round:
         if step._is_json and reason in (None, "STRUCTURED_OUTPUT"):
             try:
                 value = json.loads(text)
-            except ValueError:  # a person's word for a reconciled call stays text
+            except ValueError:  # it is text, as a person's word for a reconciled call may be
                 if len(text) >= (most := limits.in_force().tool_result_chars):
                     error = (
                         f"Its result has over {most:,} characters (the limit tool_result_chars)."

@@ -133,7 +133,7 @@ def test_a_question_that_lingers_after_its_answer_is_not_asked_again(peer, open_
     [request] = chat.call("ask").pending
 
     turn = chat.respond(request.request_id, "late")
-    until(lambda: chat.snapshot().messages[-1].text == '"working"')
+    until(lambda: chat.snapshot().messages[-1].text == "working")
     peer.gates.add("uptake")
 
     assert turn.wait().text == "did late"

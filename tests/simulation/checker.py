@@ -139,7 +139,7 @@ class Checker:
         if result.name.startswith(("call_", "ask_", "run_", "transfer_to_")):
             return  # it ran no tool of the simulation's, and `Family` checks a child's
         if result.state == "success" and result.name != "outside" and not reconciled:
-            assert result.text.strip('"') in call.receipts, "promise 4: a result came of no run"
+            assert result.text in call.receipts, "promise 4: a result came of no run"
         if result.state == "cancelled" and result.name != "outside":
             assert not call.receipts, "promise 4: a call that ran is reported as not run"
 

@@ -253,6 +253,20 @@ def test_a_goal_joins_many_independent_steps_and_avoids_a_circle():
     assert (first.parts[0].name, len(first.position), first.position[-1]) == ("a", 20, "b")
 
 
+def test_a_functions_text_is_shown_in_quotes_only_if_it_reads_as_json():
+    def same(item: str):
+        return item
+
+    texts = ['Say "hi"\nto Zoë', "", "44", '"hi"', "NaN"]
+    workflow = Workflow("flow", ParallelMap(same, over="texts"), inputs={"texts": list})
+    with LocalRuntime([workflow]) as runtime:
+        chat = runtime.session(workflow, "ann")
+
+        assert json.loads(chat.call(json.dumps(texts)).text) == texts
+        shown = [each.text for each in chat.snapshot().messages if each.role == "tool"]
+        assert shown == [*texts[:2], *map(json.dumps, texts[2:])]
+
+
 def test_a_functions_text_stays_text_and_too_long_a_result_is_an_error():
     def repeat(n: int):
         return "4" * n
