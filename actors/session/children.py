@@ -28,6 +28,8 @@ class Brief(BaseModel):
     observed: tuple[str, ...] = ()
     """These join its context first."""
     session_id: str | None = None
+    answers_turn: bool = False
+    """Its reply is the turn's, and so has to fit the turn's output."""
 
 
 def named_handle(call: Call) -> object:

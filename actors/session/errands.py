@@ -85,6 +85,8 @@ class Errands:
         if brief.message is not None:
             trace = _trace_under(log.id, state.turn, child.seq)
             schema, content = call.delegate.output_schema, (Text(text=brief.message),)
+            if brief.answers_turn and not call.delegate.continuable:  # which a model calls
+                schema = state.turn.output_schema
             requests.append(request(first, cmd.Say("submit", content, (), schema, trace)))
         orders = [
             request(order_id(log.id, at), children.command_of(order), first)

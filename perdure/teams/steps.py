@@ -41,7 +41,10 @@ class Flow:
         raise NotImplementedError
 
     def _answering(self, output: Any) -> "Flow":
-        """The same, with the agent that surely has the last word told to answer in this type."""
+        """The same, with the agent that surely has the last word told to answer in this type.
+
+        None stands for the type that the turn's caller gave.
+        """
         return self
 
 
@@ -81,6 +84,7 @@ class Step(Flow):
         self._as_object = False
         self._remarks = True  # whether an agent's reply joins the scope's conversation
         self._member: str | None = None  # under which it observes the conversation
+        self._answers_turn = False
         self._given: dict[str, JsonValue] = {}
         if isinstance(action, Agent):
             self._call_agent(action, output, remember)
@@ -142,6 +146,9 @@ class Step(Flow):
         if self._is_json or not (isinstance(tool, AgentTool) and tool._agent and tool._delegate):
             return self
         typed = copy.copy(self)
+        if output is None:
+            typed._is_json = typed._answers_turn = True
+            return typed
         typed._call_agent(tool._agent, output, remember=tool._delegate.member is not None)
         typed.name, typed.description = self.name, self.description
         return typed
@@ -168,6 +175,8 @@ class Step(Flow):
         if self._member:
             return self._conversing(scope, given)
         text = self._text(values, given.get(""))
+        if self._answers_turn:
+            return {"message": text, "answers_turn": True}
         return {"question" if self._kind == "human" else "message": text}
 
     def _text(self, values: dict[str, JsonValue], previous: JsonValue) -> str:

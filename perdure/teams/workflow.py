@@ -14,7 +14,7 @@ from perdure.actors.agent.delegation import AgentTool
 from perdure.actors.agent.hooks import Hook
 from perdure.actors.agent.model import ModelChunk, ModelRequest, ToolCallChunk
 from perdure.actors.agent.options import ExecutionConfig, GenerateOptions, check_sync
-from perdure.actors.agent.output import REMINDER
+from perdure.actors.agent.output import OUTPUT_TOOL, REMINDER
 from perdure.actors.agent.permissions import Permissions
 from perdure.actors.agent.planning import Plan, PlanError, PlanRequest
 from perdure.actors.agent.tools import Tool
@@ -148,6 +148,8 @@ class _Plan(Plan):
         typed: bool,
     ) -> None:
         self._flow = flow
+        # For a turn that has an output of its own. Its frames are the same.
+        self._asked = flow if typed or result is not None else flow._answering(None)
         self._result = result
         self._on_error = on_error
         self._max_retries = max_retries
@@ -180,15 +182,17 @@ class _Plan(Plan):
         self._note(scope, answers, said)
         input = None if frame else self._take_inputs(scope, said)
         round = Round(scope, answers, self._on_error, self._max_retries, request.retrying)
+        flow = self._asked if OUTPUT_TOOL in [each.name for each in request.tools] else self._flow
         if not (frame and frame.done):
-            frame = round.run(self._flow, frame, input)
+            frame = round.run(flow, frame, input)
         elif not request.retrying:
             _check_not_sent_back(said)
         saved = frame.model_dump(mode="json", exclude_defaults=True)
         progress = {"turn": context.turn_id, "frame": saved}
         scope._record(Advanced(changes=tuple(between(scope._progress, progress))))
         if frame.done:
-            return [self._answer(scope, frame.result)]
+            typed = self._typed or any(step._answers_turn for step in flow._steps())
+            return [self._answer(scope, frame.result, typed)]
         calls = enumerate(round.calls)
         return [ToolCallChunk(at, name, json.dumps(arguments)) for at, (name, arguments) in calls]
 
@@ -234,14 +238,14 @@ class _Plan(Plan):
                 "INVALID_INPUT", f"The input {key!r} is wrong: {problems(error)}."
             ) from None
 
-    def _answer(self, scope: Scope, result: Any) -> str:
+    def _answer(self, scope: Scope, result: Any, typed: bool) -> str:
         if callable(self._result):
             result = self._result(scope)
         elif self._result is not None:
             if self._result not in scope:
                 raise PlanError("STEP_FAILED", f"No step has written the result, {self._result!r}.")
             result = scope._json(self._result)
-        return json.dumps(as_json(result)) if self._typed else as_text(result)
+        return json.dumps(as_json(result)) if typed else as_text(result)
 
 
 def _check_not_sent_back(said: list[Message]) -> None:

@@ -237,6 +237,29 @@ def test_a_pipelines_output_type_applies_to_its_last_agent():
     Workflow("lists", Sequence(Step(A, output=list[int]), Step(A, output=list[str])))
 
 
+def test_one_calls_output_type_reaches_the_last_agent_of_nested_pipelines():
+    def judging(messages):
+        typed = ToolCall("generate_response", {"value": ["1"]})
+        return typed if messages[-1].text == "a(plain)" else "plain"
+
+    judge = agent("judge", judging)
+    pipeline = Workflow("flow", Sequence(judge, Workflow("inner", Sequence(A, judge))))
+    with LocalRuntime([pipeline]) as runtime:
+        assert runtime.session(pipeline, "ann").call("x", output=list[str]).output == ["1"]
+
+
+def test_one_calls_output_type_is_for_that_call_alone():
+    def judging(messages):
+        return "Fine" if len(messages) == 1 else ToolCall("generate_response", {"score": 1})
+
+    pipeline = Workflow("flow", Sequence(A, agent("judge", judging)))
+    with LocalRuntime([pipeline]) as runtime:
+        chat = runtime.session(pipeline, "ann")
+
+        assert chat.call("x", output=Review).output == Review(score=1)
+        assert chat.call("x").text == "Fine"
+
+
 def test_an_agent_is_sent_a_null_item_and_not_the_whole_list():
     workflow = Workflow("flow", ParallelMap(A, over="items"), inputs={"items": list})
     with LocalRuntime([workflow]) as runtime:
