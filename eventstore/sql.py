@@ -24,7 +24,7 @@ from sqlalchemy import (
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from perdure.eventstore import integrity
-from perdure.eventstore.batching import Batcher
+from perdure.eventstore.batching import Batcher, chars_of
 from perdure.eventstore.errors import (
     ConflictError,
     DamagedLogError,
@@ -115,7 +115,7 @@ class SqlStore(EventStore):
 
     async def append(self, append: Append) -> int:
         check_numbering(append.records, append.expected)
-        await self._appends.submit(append)
+        await self._appends.submit(append, chars_of(append))
         return self._appends.latest_size
 
     async def _explain_refusal(self, append: Append) -> Exception | None:

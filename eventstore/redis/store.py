@@ -5,7 +5,7 @@ from collections.abc import Collection, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
 from typing import Any
 
-from perdure.eventstore.batching import Batcher
+from perdure.eventstore.batching import Batcher, chars_of
 from perdure.eventstore.errors import (
     ConflictError,
     FencedError,
@@ -101,7 +101,7 @@ class RedisStore(EventStore):
         check_numbering(records, expected)
         growth = values.growth(records, records[-1].at, summary, checkpoint)
         item = {**values.fence_fields(fence), "expected": str(expected), **growth}
-        _check_fence(fence, reply := await self._appends.submit(item))
+        _check_fence(fence, reply := await self._appends.submit(item, chars_of(append)))
         if reply != "done":
             raise ConflictError(f"Log {fence.log_id} ends at event {reply}, not {expected}.")
         return self._appends.latest_size

@@ -1,6 +1,6 @@
 import asyncio
 
-from perdure.eventstore.batching import Batcher
+from perdure.eventstore.batching import GROUP_CHARS, Batcher
 from perdure.eventstore.errors import StoreError
 
 
@@ -112,3 +112,12 @@ async def test_giving_up_on_finish_strands_no_caller():
     doubler.may_finish.set()
 
     assert await asyncio.wait_for(future, 5) == 2
+
+
+async def test_a_batch_is_bounded_by_its_size_too_and_a_larger_item_goes_alone():
+    doubler = Doubler()
+    sizes = [GROUP_CHARS // 2] * 3 + [GROUP_CHARS + 1, 0, 0]
+
+    await asyncio.gather(*map(doubler.batcher.submit, range(6), sizes))
+
+    assert doubler.batches == [[0, 1], [2], [3], [4, 5]]
