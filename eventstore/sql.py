@@ -253,7 +253,8 @@ class SqlStore(EventStore):
         unstamped = select(logs.c.id).where(logs.c.stamp.is_(None)).limit(WRITES_PER_TRANSACTION)
         reserve = update(owner).values(stamp=owner.c.stamp + WRITES_PER_TRANSACTION)
         async with self._writing() as connection:
-            last = (await connection.execute(reserve.returning(owner.c.stamp))).scalar_one()
+            await connection.execute(reserve)
+            last = (await connection.execute(select(owner.c.stamp))).scalar_one()
             ids = await connection.scalars(unstamped.with_for_update(skip_locked=True))
             if rows := [{"log_id": id, "stamp": last - number} for number, id in enumerate(ids)]:
                 await connection.execute(update(logs).where(logs.c.id == bindparam("log_id")), rows)
@@ -301,8 +302,9 @@ class SqlStore(EventStore):
 
 async def _erase(connection: AsyncConnection, log_id: str) -> int | None:
     """Returns the epoch that the log had."""
-    row = delete(logs).where(logs.c.id == log_id)
-    epoch: int | None = await connection.scalar(row.returning(logs.c.epoch))
+    row = logs.c.id == log_id
+    epoch: int | None = await connection.scalar(select(logs.c.epoch).where(row).with_for_update())
+    await connection.execute(delete(logs).where(row))
     for table in (events, checkpoints):
         await connection.execute(delete(table).where(table.c.log_id == log_id))
     return epoch

@@ -34,6 +34,7 @@ from perdure.eventstore.store import PAGE, Append, Damage, LogInfo, SessionKey
 P = ParamSpec("P")
 R = TypeVar("R")
 
+OLDEST_VERSION = (3, 32)  # before it, a statement takes only 999 values
 WRITE_LOCK_SECONDS = 30
 BUSY_POLL_SECONDS = 0.01  # only a program other than perdure makes SQLite itself busy
 SHORT_READ = 1024  # events that a read may go through on the event loop's thread
@@ -71,6 +72,12 @@ class SqliteStore(SqlStore):
 
     async def open(self, *, create: bool) -> None:
         """Check and migrate the file. With `create`, also make it, or refuse a read-only one."""
+        if sqlite3.sqlite_version_info < OLDEST_VERSION:
+            raise StoreError(
+                f"perdure needs SQLite {'.'.join(map(str, OLDEST_VERSION))} or later, and this "
+                f"Python has {sqlite3.sqlite_version}. Use a Python from uv or conda, or another "
+                "kind of store."
+            )
         with self._explained("open"):
             if self.path.is_dir():
                 raise StoreError(f"{self.path} is a folder. Name a file, such as one inside it.")

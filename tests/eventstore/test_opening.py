@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 from alembic.script import ScriptDirectory
-from sqlalchemy import create_engine
+from sqlalchemy import create_engine, event
 
 from perdure.eventstore import migrations, tables
 from perdure.eventstore.errors import StoreError
@@ -299,3 +299,23 @@ async def test_each_memory_store_is_its_own_and_leaves_nothing_behind(tmp_path, 
     await first.close()
     await second.close()
     assert contents() == {}
+
+
+async def test_too_old_a_sqlite_is_refused_before_a_file_is_made(monkeypatch):
+    monkeypatch.setattr(sqlite3, "sqlite_version_info", (3, 31, 1))
+
+    with pytest.raises(StoreError, match=r"needs SQLite 3\.32 or later"):
+        await open_store("chat.db")
+
+    assert not Path("chat.db").exists()
+
+
+async def test_no_statement_has_the_returning_of_sqlite_3_35(opened):
+    store, sent = await opened("chat.db"), []
+    event.listen(store._engine.sync_engine, "before_cursor_execute", lambda *a: sent.append(a[2]))
+    writer = await written(store)
+
+    await store.changes(0)
+    await store.delete(writer.fence)
+
+    assert ("DELETE" in str(sent), "RETURNING" in str(sent)) == (True, False)
