@@ -70,6 +70,7 @@ _APPEND = """
       DO UPDATE SET seq = excluded.seq, version = excluded.version, data = excluded.data
     )
     SELECT id FROM advanced"""
+_TOUCH = "UPDATE perdure_logs SET head = head WHERE id = $1"
 _FIND_EVENTS = """
     SELECT event.* FROM unnest($1::int8[], $2::text[]) wanted (log_id, key), LATERAL (
       SELECT log_id, seq, type, version, at, turn_id, run_id, key, data, checksum
@@ -199,6 +200,12 @@ class PostgresStore(SqlStore):
             None if head[0] in advanced else await self._explain_refusal(append)
             for head, append in zip(heads, batch, strict=True)
         ]
+
+    async def _explain_refusal(self, append: Append) -> Exception | None:
+        if (refusal := await super()._explain_refusal(append)) is None:
+            # A commit shows though its wait for a standby was cut short. This one waits for both.
+            await self._run_plain("write to", _TOUCH, int(append.fence.log_id, 16))
+        return refusal
 
     async def _rows_with_keys(self, wanted: list[tuple[int, str]]) -> list[tuple[Any, ...]]:
         possible = [pair for pair in wanted if "\0" not in pair[1]]

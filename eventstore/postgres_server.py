@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 import asyncpg
 from sqlalchemy.exc import DBAPIError
 
+from perdure.eventstore import forks
 from perdure.eventstore.errors import ConflictError, StoreError
 from perdure.eventstore.store import without_secrets
 
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
 else:
     Connection = asyncpg.Connection
 
+OLDEST_VERSION = 12  # the first with tcp_user_timeout
 CONNECT_SECONDS = 10
 STATEMENT_SECONDS = 60
 OUTAGE_SECONDS = 30
@@ -29,6 +31,9 @@ _SETTINGS = """
     SET idle_in_transaction_session_timeout = '5s';
     SET tcp_keepalives_idle = 5; SET tcp_keepalives_interval = 2; SET tcp_keepalives_count = 3;
     SET tcp_user_timeout = '11s';
+    -- A connection that holds a lock is idle, and must stay. The setting came with version 14.
+    SELECT set_config('idle_session_timeout', '0', false)
+    WHERE current_setting('idle_session_timeout', true) <> '0';
     -- The fence relies on a statement seeing what committed while it waited for a lock.
     SET default_transaction_isolation = 'read committed';
     SELECT set_config('synchronous_commit', 'on', false)
@@ -47,6 +52,8 @@ _ERRORS = (
 # that has become a standby, and a transaction that was ended for idling.
 _PASSING = ("08", "40", "53300", "57P", "25006", "25P03")
 _UNIQUE_VIOLATION = "23505"
+# How the ValueErrors begin that are about TLS. Any other may quote a password.
+_ABOUT_TLS = ("[SSL", "`ssl", "root certificate", "direct TLS")
 
 logger = logging.getLogger("perdure")
 
@@ -59,6 +66,9 @@ class Server:
     async def connect(self) -> Connection:
         connection = await self._connect()
         try:
+            if not connection.is_closed():  # asyncpg has no public way to its socket
+                transport = connection._transport  # type: ignore[attr-defined]
+                forks.hide(transport.get_extra_info("socket").fileno())
             await connection.execute(_SETTINGS)
         except BaseException:
             connection.terminate()
@@ -70,7 +80,13 @@ class Server:
             connection: Connection = await asyncpg.connect(
                 self._dsn, timeout=CONNECT_SECONDS, command_timeout=STATEMENT_SECONDS, **options
             )
-        except (ValueError, IndexError):  # their messages may quote a password
+        except (ValueError, IndexError) as error:
+            if str(error).startswith(_ABOUT_TLS):
+                raise StoreError(
+                    f"Cannot use TLS with the store {self._name}: {_first_line(error)}. Check "
+                    "sslmode, and that sslrootcert=PATH names the certificate of the server's "
+                    "authority."
+                ) from None
             raise StoreError(
                 "The store's URL is not valid. Write postgresql://USER:PASSWORD@HOST/DATABASE, "
                 "with any @, / or ? in the password percent-encoded."
@@ -80,6 +96,10 @@ class Server:
     async def check(self, *, writing: bool) -> None:
         async with contextlib.AsyncExitStack() as opened:
             first, second = [await self._probe(opened) for _ in range(2)]
+            if (version := first.get_server_version().major) < OLDEST_VERSION:
+                raise StoreError(
+                    f"{self._name} is version {version}. Use PostgreSQL {OLDEST_VERSION} or later."
+                )
             backend = await _ask(first, "SELECT pg_backend_pid()")
             async with second.transaction():
                 backends = [await second.fetchval("SELECT pg_backend_pid()")]
@@ -131,10 +151,8 @@ class Server:
                 raise ValueError("PostgreSQL cannot hold one of these values.") from None
             if _state(cause) == _UNIQUE_VIOLATION:
                 raise ConflictError("The store already has that log or event.") from None
-            # The lines after the first quote rows.
-            said = (str(cause) or "it did not answer in time").splitlines()[0].rstrip(".")
             raise StoreError(
-                f"Cannot {action} the store {self._name}: {said}. "
+                f"Cannot {action} the store {self._name}: {_first_line(cause)}. "
                 "Check the URL, the role's rights, and that the server is up and has room."
             ) from None
 
@@ -154,6 +172,11 @@ def _cause(error: BaseException) -> BaseException:
     if isinstance(error, DBAPIError) and error.orig:
         return error.orig.__cause__ or error.orig
     return error
+
+
+def _first_line(error: BaseException) -> str:
+    """The others may quote rows."""
+    return (str(error) or "it did not answer in time").splitlines()[0].rstrip(".")
 
 
 def _state(error: BaseException) -> str:

@@ -71,6 +71,21 @@ class Postgres:
         assert done.returncode == 0, done.stderr
         return done.stdout.splitlines()
 
+    @contextlib.contextmanager
+    def configured(self, **settings):
+        before = {name: self.sql(f"SHOW {name}")[0] for name in settings}
+        try:
+            self._configure(settings)
+            yield
+        finally:
+            self._configure(before)
+
+    def _configure(self, settings):
+        for name, value in settings.items():
+            self.sql(f"ALTER SYSTEM SET {name} = '{value}'")
+        self.sql("SELECT pg_reload_conf()")
+        wait_until(lambda: self.sql(f"SHOW {name}") == [str(value)])
+
     def log(self):
         return (self._folder / "log").read_text()
 

@@ -7,12 +7,13 @@ import asyncpg
 import pytest
 
 from perdure import AsyncRuntime, StoreError
-from perdure.eventstore import postgres_server
+from perdure.eventstore import batching, postgres_server
 from perdure.eventstore.opening import open_store
 from perdure.eventstore.postgres import CONNECTIONS
 from perdure.eventstore.store import Summary, without_secrets
 from tests.agent.local import until
 from tests.databases.pgbouncer import pgbouncer
+from tests.databases.tls import certificate
 from tests.eventstore.conftest import opened  # noqa: F401 (a fixture)
 from tests.eventstore.logs import activate, seqs, written
 from tests.runtime.observe import actors
@@ -91,6 +92,37 @@ async def test_a_wrong_url_is_refused_by_its_cause_and_without_its_password(post
     assert "swordfish" not in message
 
 
+async def test_too_old_a_server_is_refused(postgres_url, monkeypatch):
+    monkeypatch.setattr(postgres_server, "OLDEST_VERSION", 99)
+
+    assert "Use PostgreSQL 99 or later" in await refusal(postgres_url)
+
+
+async def test_tls_works_and_what_is_wrong_with_it_is_named(
+    opened,  # noqa: F811
+    postgres,
+    postgres_url,
+    monkeypatch,
+    tmp_path,
+):
+    monkeypatch.setenv("HOME", str(tmp_path))  # which has no root.crt
+    url = f"{postgres_url}&sslmode=verify-full"
+    with (
+        certificate() as (own, key),
+        certificate() as (other, _),
+        postgres.configured(ssl_cert_file=own, ssl_key_file=key, ssl="on"),
+    ):
+        assert seqs(await (await written(await opened(f"{url}&sslrootcert={own}"))).read()) == [1]
+
+        for option, cause in {
+            "": "root.crt",
+            f"&sslrootcert={other}": "certificate verify failed",
+            "&sslmode=on": "must be one of",
+        }.items():
+            message = await refusal(url + option)
+            assert (cause in message, "sslrootcert=" in message) == (True, True)
+
+
 @pytest.mark.parametrize("password", ["a@b", "a/b", "a?b=c", "a&b=c@d", "a#b"])
 def test_no_part_of_a_password_is_shown(password):
     shown = without_secrets(f"postgresql://ann:x{password}y@host/shop?password={password}")
@@ -122,15 +154,8 @@ async def test_it_syncs_whatever_the_default_is_and_warns_if_the_server_cannot(
     assert await connection.fetchval("SHOW synchronous_commit") == "on"
     await connection.close()
 
-    try:
-        postgres.sql("ALTER SYSTEM SET fsync = off")
-        postgres.sql("SELECT pg_reload_conf()")
-        await until(lambda: postgres.sql("SHOW fsync") == ["off"])
+    with postgres.configured(fsync="off"):
         await (await open_store(postgres_url)).close()
-    finally:
-        postgres.sql("ALTER SYSTEM RESET fsync")
-        postgres.sql("SELECT pg_reload_conf()")
-        await until(lambda: postgres.sql("SHOW fsync") == ["on"])
 
     assert ["Set fsync = on" in message for message in caplog.messages] == [True]
 
@@ -196,7 +221,45 @@ async def test_a_transaction_of_a_frozen_process_gives_up_its_locks(store):
     assert seqs(await writer.read()) == [1, 2]
 
 
+async def test_a_servers_limit_on_idling_does_not_end_the_connections_that_hold_locks(postgres_url):
+    connection = await postgres_server.Server(f"{postgres_url}&idle_session_timeout=1h").connect()
+    assert await connection.fetchval("SHOW idle_session_timeout") == "0"
+    await connection.close()
+
+
+async def test_large_appends_do_not_share_a_statement(store, outsider, monkeypatch):
+    monkeypatch.setattr(batching, "GROUP_CHARS", 100)
+    writers = [await activate(store, id) for id in "abc"]
+
+    await asyncio.gather(*(each.write(data="1" * 60) for each in writers))
+
+    assert await outsider.fetchval("SELECT count(DISTINCT xmin::text) FROM perdure_events") == 3
+
+
 # Outages
+
+
+async def test_a_repeated_append_waits_for_the_standby_as_its_first_attempt_did(store, postgres):
+    writer = await written(store)
+
+    def waiting():
+        return set(postgres.sql("SELECT pid FROM pg_stat_activity WHERE wait_event = 'SyncRep'"))
+
+    async def one_waits():  # each write does, once the server has taken in the setting
+        if write[-1].done():
+            write.append(asyncio.create_task(writer.write()))
+        return waiting()
+
+    with postgres.configured(synchronous_standby_names="absent"):
+        write = [asyncio.create_task(writer.write())]
+        await until(one_waits)
+        [first] = waiting()
+        postgres.sql(f"SELECT pg_terminate_backend({first})")  # which leaves it committed here
+        await until(lambda: write[-1].done() or waiting() - {first})
+        assert not write[-1].done()
+    await write[-1]
+
+    assert seqs(await writer.read()) == list(range(1, len(write) + 2))
 
 
 @pytest.mark.parametrize("end", ["stop", "kill"])

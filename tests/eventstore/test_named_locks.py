@@ -1,11 +1,14 @@
-"""What named locks cost a server, and what they do when it drops them."""
+"""What locks cost a server, and what they do when it drops them or their holder dies."""
 
 import asyncio
+import os
+import signal
 from contextlib import AsyncExitStack
 
 import pytest
 
 from perdure.testing.contract.locking import enter
+from tests.agent.local import until
 
 
 class OnPostgres:
@@ -86,3 +89,33 @@ async def test_what_a_lost_holder_left_is_swept_up(server, opened):
     await enter(await opened(url), "b")
 
     assert server.locks(url) == 0
+
+
+async def test_a_forked_child_does_not_keep_a_killed_holders_claim(server, opened, start):
+    store = await opened(url := server.new_url())
+    holder = start(
+        """
+        import asyncio, os, sys
+        from perdure.eventstore.opening import open_store
+
+        async def main():
+            store = await open_store(sys.argv[1])
+            await store.hold(await store.claim("parent"))
+            if os.fork() == 0:
+                print("forked")
+            sys.stdin.read()
+            os._exit(0)
+
+        asyncio.run(main())
+        """,
+        url,
+    )
+    assert holder.stdout.readline() == "forked\n"
+    assert (await store.owner()).alive
+
+    os.kill(holder.pid, signal.SIGKILL)
+
+    async def is_free():
+        return not (await store.owner()).alive
+
+    await until(is_free)
