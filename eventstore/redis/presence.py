@@ -7,6 +7,8 @@ import time
 from collections.abc import AsyncIterator
 from functools import partial
 
+from redis.exceptions import ResponseError
+
 from perdure.eventstore import forks
 from perdure.eventstore.errors import StoreError
 from perdure.eventstore.polled_locks import PolledLocks
@@ -66,8 +68,10 @@ class Presence:
                 # This ends at once if the connection closes. A failover may close nothing.
                 await connection.read_response(timeout=PING_SECONDS, disconnect_on_error=False)
                 await connection.send_command("PING")
-                async with asyncio.timeout(PONG_SECONDS):
-                    await connection.read_response(disconnect_on_error=False)
+                # A server that is busy or cannot save refuses it, which is an answer too.
+                with contextlib.suppress(ResponseError):
+                    async with asyncio.timeout(PONG_SECONDS):
+                        await connection.read_response(disconnect_on_error=False)
             except ERRORS:
                 await connection.disconnect(nowait=True)
                 await asyncio.sleep(RETRY_SECONDS)

@@ -25,13 +25,14 @@ DEFAULT_PREFIX = "perdure"
 CONNECTIONS = 4  # of one process, besides those that hold its locks
 CONNECT_SECONDS = 10
 COMMAND_SECONDS = 60
+COMMAND_BYTES = 2**29  # the default of proto-max-bulk-len
 OUTAGE_SECONDS = 30
 RETRY_SECONDS = 0.2
 
 ERRORS = (exceptions.RedisError, OSError)
 
 _ADVICE = {
-    "OOM": "Raise the server's maxmemory, or delete sessions.",
+    "OOM": "Raise the server's maxmemory, and delete sessions to stay below it.",
     "NOPERM": "Give the user the rights that docs/stores.md lists.",
     "STOREGONE": "The server was flushed, evicted keys or restarted without persistence. "
     "Restore the store from a backup.",
@@ -67,7 +68,14 @@ class Server:
     async def _run(
         self, action: str, script: Callable[..., Awaitable[Any]], operation: str, argument: object
     ) -> Any:
-        arguments = [self.prefix, FORMAT, operation, to_json(argument).encode()]
+        # The server would hang up, which looks like an outage and holds up every write behind it.
+        if len(data := to_json(argument).encode()) > COMMAND_BYTES:
+            raise StoreError(
+                f"Cannot {action} the store {self.name}: one command can hold "
+                f"{COMMAND_BYTES >> 20} MiB, and this has {len(data) >> 20}. "
+                "Keep sessions and snapshots smaller, or use another kind of store."
+            )
+        arguments = [self.prefix, FORMAT, operation, data]
         # Let each call finish: cancelled, it would cost its connection.
         call = asyncio.create_task(self.persist(action, lambda: script(args=arguments)))
         self._calls.add(call)

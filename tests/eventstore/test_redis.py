@@ -3,15 +3,17 @@
 import asyncio
 import json
 import os
-import signal
 
 import pytest
 from redis.exceptions import ConnectionError
 
+from perdure.eventstore import batching
 from perdure.eventstore.errors import DamagedLogError, StoreError
 from perdure.eventstore.opening import open_store
 from perdure.eventstore.redis import presence, server
 from perdure.eventstore.store import Checkpoint, LogInfo, SessionKey, Summary
+from tests.agent.local import until
+from tests.databases.tls import certificate
 from tests.databases.valkey import running_valkey
 from tests.eventstore.logs import activate, record, seqs, written
 from tests.server.serving import free_port
@@ -96,34 +98,19 @@ async def test_a_hold_and_the_lock_are_taken_up_again_after_a_restart(
                 pass
 
 
-async def test_a_forked_child_does_not_keep_a_killed_holders_claim(redis_url, opened, start):
-    store = await opened(redis_url)
-    holder = start(
-        """
-        import asyncio, os, sys
-        from perdure.eventstore.opening import open_store
+async def test_a_claim_stays_while_a_server_that_cannot_save_refuses_pings(own, store, monkeypatch):
+    monkeypatch.setattr(presence, "PING_SECONDS", 0.02)
+    await store.hold(await store.claim("first"))
+    [before] = own.client.client_list("pubsub")
 
-        async def main():
-            store = await open_store(sys.argv[1])
-            await store.hold(await store.claim("parent"))
-            if os.fork() == 0:
-                print("forked")
-            sys.stdin.read()
-            os._exit(0)
-
-        asyncio.run(main())
-        """,
-        redis_url,
+    (own.folder / "dump.rdb").mkdir()
+    own.client.config_set("save", "3600 1")
+    own.client.bgsave()
+    await until(
+        lambda: own.client.info("errorstats").get("errorstat_MISCONF", {}).get("count", 0) > 1
     )
-    assert holder.stdout.readline() == "forked\n"
-    assert (await store.owner()).alive
 
-    os.kill(holder.pid, signal.SIGKILL)
-
-    async def is_free():
-        return not (await store.owner()).alive
-
-    await eventually(is_free)
+    assert [each["id"] for each in own.client.client_list("pubsub")] == [before["id"]]
 
 
 async def test_a_call_whose_reply_was_lost_takes_effect_once(store, monkeypatch):
@@ -232,6 +219,21 @@ async def test_in_a_group_a_damaged_log_harms_no_other(own, store):
         ("d", 3),
     ]
     assert [change.log.key.id for change in await store.changes(0, limit=1)] == ["c"]
+
+
+async def test_large_appends_fit_the_servers_limit_and_too_large_a_one_harms_no_other(
+    own, store, monkeypatch
+):
+    own.client.config_set("proto-max-bulk-len", 2**20)
+    monkeypatch.setattr(server, "COMMAND_BYTES", 2**20)
+    monkeypatch.setattr(batching, "GROUP_CHARS", 2**19)
+    sizes = {await activate(store, str(size)): size for size in (600_000, 600_001, 2**20, 1)}
+
+    writes = (writer.write(data="1" * size) for writer, size in sizes.items())
+    results = await asyncio.gather(*writes, return_exceptions=True)
+
+    assert [writer.head for writer in sizes] == [1, 1, 0, 1]
+    assert "one command can hold 1 MiB" in str(results[2])
 
 
 # Damage and upkeep
@@ -350,6 +352,21 @@ async def test_a_user_with_the_documented_rights_works_and_is_told_what_is_unkno
     own.client.execute_command("ACL SETUSER app +config|get +info +bgrewriteaof +bgsave")
     await (await opened(store.url)).scrub()
     assert len(caplog.messages) == 2
+
+
+async def test_tls_works_and_checks_the_certificate(opened):
+    url = f"rediss://127.0.0.1:{(port := free_port())}"
+    with (
+        certificate() as (own, key),
+        running_valkey(tls_port=port, tls_cert_file=own, tls_key_file=key, tls_auth_clients="no"),
+    ):
+        with pytest.raises(StoreError, match="certificate verify failed"):
+            await open_store(url)
+        store = await opened(f"{url}?ssl_ca_certs={own}")
+        await store.hold(await store.claim("first"))
+
+        assert (await store.owner()).alive
+        assert seqs(await (await written(store)).read()) == [1]
 
 
 async def test_stores_share_a_server_by_prefix_or_database(own, opened):
