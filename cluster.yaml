@@ -25,7 +25,7 @@ available_node_types:
       InstanceType: m6i.large
       BlockDeviceMappings: &disk
         - DeviceName: /dev/sda1
-          Ebs: {VolumeSize: 150}
+          Ebs: {VolumeSize: 256}  # Ray's own choice for its default image
   worker:
     # With two, the actors of a lost node have somewhere to go at once.
     min_workers: 2
