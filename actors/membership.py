@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 from pydantic import BaseModel
 
+from perdure.actors import tidings
 from perdure.actors.agent.parcel import Parcel
 from perdure.actors.cluster import connection
 from perdure.actors.cluster.connection import Cluster, Embedded
@@ -216,4 +217,6 @@ async def _erase_one_offs(store: EventStore, agents: list[str], generation: int)
                 logs += await children_of(store, log)
             # Children first: nothing runs yet, and after a crash here they can still be found.
             for log in reversed(logs):
+                await tidings.announce(store, log.key, log.id)
                 await store.delete(Fence(log.id, log.epoch, generation))
+                await traces.forget(store, log.id)

@@ -10,6 +10,7 @@ from datetime import timedelta
 import pytest
 
 from perdure import Agent, ConfigurationError
+from perdure.actors.settings import ONE_OFF
 from perdure.harness import Workspace
 from perdure.operations import Operations
 from perdure.sandbox import FolderSnapshots, LocalSandbox, archives
@@ -160,6 +161,17 @@ def test_what_is_pruned_without_a_runtime_goes_when_the_agent_next_runs(bench, t
     bench.start(sandbox)
     wait_until(lambda: not kept(bench, "*/session-*"))
     assert sh(bench.session("c", "ann"), "ls") == "shared"
+
+
+def test_a_one_off_whose_caller_died_leaves_no_snapshot(bench, monkeypatch):
+    monkeypatch.setattr("perdure.runtime.checked_session_id", str)  # only `call` may use such an id
+    bench.start(LocalSandbox())
+    sh(bench.session(ONE_OFF + "left"), "touch a")
+    assert kept(bench, "snapshots/session-*")
+
+    bench.start(LocalSandbox())
+
+    wait_until(lambda: not kept(bench, "*/session-*"))
 
 
 def test_files_that_another_node_left_of_a_deleted_session_are_tidied(bench, tmp_path):
