@@ -17,7 +17,7 @@ from collections.abc import (
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from typing import Any, TypeVar
 
-from sqlalchemy import ColumnElement, Executable, NullPool, func, select, text
+from sqlalchemy import ColumnElement, Executable, NullPool, func, literal_column, select, text
 from sqlalchemy.ext.asyncio import AsyncConnection, AsyncEngine, create_async_engine
 
 from perdure.eventstore import migrations, postgres_locks
@@ -26,7 +26,7 @@ from perdure.eventstore.events import new_log_id, now_ms
 from perdure.eventstore.postgres_server import Server
 from perdure.eventstore.sql import LOG_COLUMNS, Activation, SqlStore, plain_log_info
 from perdure.eventstore.store import Append, LogInfo, SessionKey, Summary
-from perdure.eventstore.tables import logs, metadata
+from perdure.eventstore.tables import metadata
 
 T = TypeVar("T")
 
@@ -212,7 +212,9 @@ class PostgresStore(SqlStore):
         return list(map(tuple, await self._run_plain("read", _FIND_EVENTS, *_columns(possible, 2))))
 
     def _is_of(self, user: str) -> ColumnElement[bool]:
-        return (func.md5(logs.c.user_id) == func.md5(user)) & super()._is_of(user)
+        return (literal_column("left(user_id, 64)") == user[:64]) & super()._is_of(
+            user
+        )  # its index
 
     async def _wait_for_writers(self, connection: AsyncConnection) -> None:
         await connection.exec_driver_sql("LOCK TABLE perdure_logs IN SHARE MODE")

@@ -7,8 +7,9 @@ from collections.abc import AsyncIterator
 from functools import partial
 
 from perdure.eventstore.errors import StoreError
+from perdure.eventstore.outages import RETRY_SECONDS
 from perdure.eventstore.polled_locks import PolledLocks
-from perdure.eventstore.postgres_server import RETRY_SECONDS, Connection, Server, hang_up
+from perdure.eventstore.postgres_server import Connection, Server, hang_up
 
 OWNERSHIP_LOCK_SECONDS = 120  # held while Ray starts, and while a runtime drains
 PING_SECONDS = 2

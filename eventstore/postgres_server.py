@@ -1,9 +1,7 @@
 """Reaching a PostgreSQL server: connecting, checking that it can keep the promises, retrying."""
 
-import asyncio
 import contextlib
 import logging
-import time
 from collections.abc import Awaitable, Callable, Iterator
 from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 
@@ -12,6 +10,7 @@ from sqlalchemy.exc import DBAPIError
 
 from perdure.eventstore import forks
 from perdure.eventstore.errors import ConflictError, StoreError
+from perdure.eventstore.outages import ride_out
 from perdure.eventstore.store import without_secrets
 
 T = TypeVar("T")
@@ -24,7 +23,6 @@ OLDEST_VERSION = 12  # the first with tcp_user_timeout
 CONNECT_SECONDS = 10
 STATEMENT_SECONDS = 60
 OUTAGE_SECONDS = 30
-RETRY_SECONDS = 0.2
 
 _SETTINGS = """
     -- A frozen process must not keep its locks, nor a lost machine its claim.
@@ -129,16 +127,8 @@ class Server:
 
     async def persist(self, action: str, attempt: Callable[[], Awaitable[T]]) -> T:
         """Rides out a restart or a failover. The attempt must be safe to repeat."""
-        deadline = None
         with self.explained(action):
-            while True:
-                try:
-                    return await attempt()
-                except _ERRORS as error:
-                    if not _passes(_cause(error)) or (deadline and time.monotonic() > deadline):
-                        raise
-                await asyncio.sleep(RETRY_SECONDS if deadline else 0)
-                deadline = deadline or time.monotonic() + OUTAGE_SECONDS
+            return await ride_out(attempt, _passes, OUTAGE_SECONDS)
 
     @contextlib.contextmanager
     def explained(self, action: str) -> Iterator[None]:
@@ -183,7 +173,10 @@ def _state(error: BaseException) -> str:
     return getattr(error, "sqlstate", None) or ""
 
 
-def _passes(error: BaseException) -> bool:
+def _passes(raised: Exception) -> bool:
+    if not isinstance(raised, _ERRORS):
+        return False
+    error = _cause(raised)
     if isinstance(error, asyncpg.PostgresError):
         return _state(error).startswith(_PASSING)
     return not isinstance(error, ValueError)

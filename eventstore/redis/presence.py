@@ -11,8 +11,9 @@ from redis.exceptions import ResponseError
 
 from perdure.eventstore import forks
 from perdure.eventstore.errors import StoreError
+from perdure.eventstore.outages import RETRY_SECONDS
 from perdure.eventstore.polled_locks import PolledLocks
-from perdure.eventstore.redis.server import ERRORS, RETRY_SECONDS, Server, new_connection
+from perdure.eventstore.redis.server import ERRORS, Server, new_connection
 
 OWNERSHIP_LOCK_SECONDS = 120  # held while Ray starts, and while a runtime drains
 LOCK_POLL_SECONDS = 0.05

@@ -4,7 +4,6 @@ import asyncio
 import contextlib
 import json
 import re
-import time
 from collections.abc import Awaitable, Callable, Iterator
 from importlib.resources import files
 from typing import Any, TypeVar
@@ -15,6 +14,7 @@ from redis.asyncio import BlockingConnectionPool, Connection, Redis
 from redis.asyncio.connection import parse_url
 
 from perdure.eventstore.errors import DamagedLogError, StoreError
+from perdure.eventstore.outages import ride_out
 from perdure.eventstore.store import without_secrets
 
 T = TypeVar("T")
@@ -27,7 +27,6 @@ CONNECT_SECONDS = 10
 COMMAND_SECONDS = 60
 COMMAND_BYTES = 2**29  # the default of proto-max-bulk-len
 OUTAGE_SECONDS = 30
-RETRY_SECONDS = 0.2
 
 ERRORS = (exceptions.RedisError, OSError)
 
@@ -84,18 +83,16 @@ class Server:
 
     async def persist(self, action: str, attempt: Callable[[], Awaitable[T]]) -> T:
         """Rides out a restart or a failover. The attempt must be safe to repeat."""
-        deadline = None
+
+        async def at_the_primary() -> T:
+            try:
+                return await attempt()
+            except exceptions.ReadOnlyError:  # the name may lead elsewhere by now
+                await self.pool.disconnect(inuse_connections=False)
+                raise
+
         with self.explained(action):
-            while True:
-                try:
-                    return await attempt()
-                except ERRORS as error:
-                    if not _passes(error) or (deadline and time.monotonic() > deadline):
-                        raise
-                    if isinstance(error, exceptions.ReadOnlyError):  # the name may lead elsewhere
-                        await self.pool.disconnect(inuse_connections=False)
-                await asyncio.sleep(RETRY_SECONDS if deadline else 0)
-                deadline = deadline or time.monotonic() + OUTAGE_SECONDS
+            return await ride_out(at_the_primary, is_passing, OUTAGE_SECONDS)
 
     @contextlib.contextmanager
     def explained(self, action: str) -> Iterator[None]:
@@ -105,14 +102,12 @@ class Server:
             raise self.explain(action, error) from None
 
     def explain(self, action: str, error: Exception) -> StoreError:
-        # What follows these words is a script's hash, or a command's arguments.
-        said = re.split(r" script: |, with args", str(error))[0].rstrip(". ")
-        code = _code(error)
+        said, code = words_of(error), _code(error)
         if code == "OOM":
             said = "the server is out of memory"
         kind = DamagedLogError if code == "WRONGTYPE" or "XADD is equal" in said else StoreError
         advice = _ADVICE.get(code, _USUAL_ADVICE)
-        return kind(f"Cannot {action} the store {self.name}: {said or 'no answer'}. {advice}")
+        return kind(f"Cannot {action} the store {self.name}: {said}. {advice}")
 
     async def close(self) -> None:
         await asyncio.gather(*self._calls, return_exceptions=True)
@@ -169,7 +164,12 @@ def _code(error: Exception) -> str:
     return getattr(error, "status_code", None) or str(error).partition(" ")[0]
 
 
-def _passes(error: Exception) -> bool:
+def words_of(error: Exception) -> str:
+    """Without the script's hash or the command's arguments that may follow them."""
+    return re.split(r" script: |, with args", str(error))[0].rstrip(". ") or "no answer"
+
+
+def is_passing(error: Exception) -> bool:
     if isinstance(error, exceptions.AuthenticationError | exceptions.AuthorizationError):
         return False
     if isinstance(error, exceptions.ResponseError):

@@ -2,13 +2,13 @@
 
 import asyncio
 import contextlib
-import re
-import time
+from functools import partial
 from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
 
 from perdure.actors.errors import ConfigurationError
 from perdure.eventstore.errors import StoreError
+from perdure.eventstore.outages import ride_out
 from perdure.eventstore.polled_locks import PolledLocks
 from perdure.eventstore.store import without_secrets
 from perdure.sandbox.box import SandboxError
@@ -17,7 +17,6 @@ if TYPE_CHECKING:
     from redis.asyncio import BlockingConnectionPool
 
 OUTAGE_SECONDS = 5
-RETRY_SECONDS = 0.2
 
 _MISSING = "A sandbox's use of Redis needs redis-py: pip install 'perdure[redis]'."
 _BAD_URL = (
@@ -45,29 +44,22 @@ class Client:
         """It rides out a short outage, so the command must be safe to repeat."""
         from redis import exceptions
 
-        deadline = time.monotonic() + OUTAGE_SECONDS
-        while True:
-            try:
-                return await self._redis.execute_command(*command, **options)
-            except (exceptions.AuthenticationError, exceptions.NoPermissionError) as error:
-                fix = f"Check the URL's user and password, and its rights to {self.prefix}*."
-                raise self._failure(action, error, fix) from None
-            except exceptions.OutOfMemoryError as error:
-                fix = "Raise the server's maxmemory, or lower keep_snapshots."
-                raise self._failure(action, error, fix) from None
-            except (exceptions.ConnectionError, exceptions.TimeoutError, OSError) as error:
-                if time.monotonic() > deadline:
-                    fix = "Check the URL, and that the server is up."
-                    raise self._failure(action, error, fix) from None
-            except exceptions.RedisError as error:
-                fix = f"It must be a primary of version 7 or later, with {self.prefix}* left to us."
-                raise self._failure(action, error, fix) from None
-            await asyncio.sleep(RETRY_SECONDS)
+        from perdure.eventstore.redis.server import is_passing, words_of
 
-    def _failure(self, action: str, error: Exception, fix: str) -> SandboxError:
-        # What follows these words is a script's hash, or a command's arguments.
-        said = re.split(r" script: |, with args", str(error))[0].rstrip(". ")
-        return SandboxError(f"Cannot {action} in {self.name}: {said or 'no answer'}. {fix}")
+        attempt = partial(self._redis.execute_command, *command, **options)
+        try:
+            return await ride_out(attempt, is_passing, OUTAGE_SECONDS)
+        except (exceptions.RedisError, OSError) as error:
+            if isinstance(error, exceptions.AuthenticationError | exceptions.NoPermissionError):
+                fix = f"Check the URL's user and password, and its rights to {self.prefix}*."
+            elif isinstance(error, exceptions.OutOfMemoryError):
+                fix = "Raise the server's maxmemory, or lower keep_snapshots."
+            elif isinstance(error, exceptions.ConnectionError | exceptions.TimeoutError | OSError):
+                fix = "Check the URL, and that the server is up."
+            else:
+                fix = f"It must be a primary of version 7 or later, with {self.prefix}* left to us."
+            problem = f"Cannot {action} in {self.name}: {words_of(error)}. {fix}"
+            raise SandboxError(problem) from None
 
     async def close(self) -> None:
         from redis.exceptions import RedisError

@@ -2,6 +2,7 @@
 
 import asyncio
 import itertools
+from unittest import mock
 
 import asyncpg
 import pytest
@@ -10,7 +11,7 @@ from perdure import AsyncRuntime, StoreError
 from perdure.eventstore import batching, postgres_server
 from perdure.eventstore.opening import open_store
 from perdure.eventstore.postgres import CONNECTIONS
-from perdure.eventstore.store import Summary, without_secrets
+from perdure.eventstore.store import SessionKey, Summary, without_secrets
 from tests.agent.local import until
 from tests.databases.pgbouncer import pgbouncer
 from tests.databases.tls import certificate
@@ -321,3 +322,21 @@ async def test_every_turn_ends_unasked_if_the_database_restarts_while_they_recov
         assert len({each["key"] for each in stage.ledger("charge")}) == 40
         assert len(stage.ledger("charge")) == 40
         assert (await runtime.call(PUPPET, "a\0b")).text == "Heard: a\0b"
+
+
+@pytest.mark.parametrize(
+    ("page", "index"),
+    [({"user": "7"}, "by_user"), ({"after": SessionKey("a", "7")}, "by_key")],
+)
+async def test_a_page_among_many_sessions_is_read_from_an_index(store, outsider, page, index):
+    await outsider.execute(
+        "INSERT INTO perdure_logs "
+        "(agent, session_id, id, epoch, head, updated_at, status, title, user_id) "
+        "SELECT 'a', n, n, 1, 1, 0, 'idle', '', n % 1000 FROM generate_series(1, 10000) n; "
+        "ANALYZE perdure_logs"
+    )
+    with mock.patch.object(store, "_query", wraps=store._query) as query:
+        assert len(await store.sessions(limit=10, **page)) == 10
+
+    sql = query.call_args[0][0].compile(compile_kwargs={"literal_binds": True})
+    assert f"perdure_logs_{index}" in await outsider.fetchval(f"EXPLAIN (FORMAT JSON) {sql}")

@@ -42,7 +42,7 @@ def upgrade() -> None:
     )
     op.create_index("perdure_logs_by_key", "perdure_logs", ["agent", "session_id"], unique=True)
     # A long user and a long id together would not fit in one entry of PostgreSQL's.
-    user = text("md5(user_id)") if op.get_bind().dialect.name == "postgresql" else "user_id"
+    user = text("left(user_id, 64)") if op.get_bind().dialect.name == "postgresql" else "user_id"
     op.create_index("perdure_logs_by_stamp", "perdure_logs", ["stamp"])
     op.create_index(
         "perdure_logs_by_user",
