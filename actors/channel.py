@@ -122,6 +122,8 @@ class Caller(Generic[S]):
 
     def _send(self) -> None:
         assert self._exchange is not None
+        if self._pump.cancelling():  # a timer can beat the cancellation, and Ray may be gone
+            return
         requests, self._outbox = self._outbox, []
         self._in_flight.append(self._exchange(next(self._serials), pickle.dumps(requests)))
         self._sent.fire()

@@ -41,6 +41,7 @@ class Driver:
     ) -> None:
         self._store = store
         self.agents: list[str] = []
+        self.adopted: set[str] = set()  # its own, which it left as another driver had deployed them
         self.limits = charter.settings.limits
         self._charter = charter
         self._fleet = fleet
@@ -54,6 +55,10 @@ class Driver:
     def store(self) -> EventStore:
         self.router.check_open()
         return self._store
+
+    @property
+    def on_a_cluster(self) -> bool:
+        return self._embedded is None
 
     async def register(
         self,
@@ -77,6 +82,12 @@ class Driver:
             self.agents = await self.router.to_supervisor(lambda to: to.ask(Supervisor.agents))
         finally:
             hint.cancel()
+
+    async def has(self, agent: str) -> bool:
+        """Another driver may have registered it since this one entered."""
+        if agent not in self.agents:
+            self.agents = await self.router.to_supervisor(lambda to: to.ask(Supervisor.agents))
+        return agent in self.agents
 
     async def erase(self, key: SessionKey, log_id: str) -> None:
         await self.router.to_supervisor(lambda to: to.ask(Supervisor.erase, key, log_id))

@@ -37,6 +37,7 @@ class RunTool(NamedTuple):
     stop: bool
     abandoned: bool  # the log knows that it would not stop, and waits only for its result
     approved: bool = False
+    edited: bool = False
     failures: int = 0
     answers: tuple[tuple[str, str], ...] = ()
 

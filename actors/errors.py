@@ -50,6 +50,6 @@ def check_user(user: str | None, owner: str | None) -> None:
 
 def closed_error() -> UnavailableError:
     return UnavailableError(
-        "This runtime is not open. Use it inside its `with` block; "
+        "This runtime is not open. Use it inside its `with` or `async with` block; "
         "open turns continue when the store is next opened."
     )

@@ -16,6 +16,7 @@ from perdure.actors.agent.parcel import Parcel
 from perdure.actors.cluster import connection
 from perdure.actors.cluster.connection import Cluster, Embedded
 from perdure.actors.driver import DRAIN_SLACK_SECONDS, Driver
+from perdure.actors.fleet import ROSTER
 from perdure.actors.settings import ONE_OFF, STOP_NOTE, Charter, Settings
 from perdure.actors.supervisor.supervisor import SCAN_SECONDS
 from perdure.actors.telemetry import traces
@@ -63,6 +64,7 @@ class Terms(NamedTuple):
     take_over: bool
     temporary_store: bool
     wishes: Wishes | None = None
+    deploy: bool = True  # whether to replace agents that the runtime has already
 
 
 @contextlib.asynccontextmanager
@@ -90,8 +92,11 @@ async def take_part(
         # This imports Ray, which is best left until its head is on the way up.
         from perdure.actors.cluster.fleet import RayFleet
 
-        driver = Driver(store, charter, RayFleet(charter), cluster.embedded)
+        driver = Driver(store, charter, fleet := RayFleet(charter), cluster.embedded)
         exits.push_async_callback(driver.leave)
+        if not terms.deploy:
+            driver.adopted = {each.name for each in parcels} & set(fleet.recall(ROSTER) or ())
+            parcels = [each for each in parcels if each.name not in driver.adopted]
         await driver.register(
             {each.name: each for each in parcels}, {e.name: e.needs for e in parcels}, terms.wishes
         )

@@ -297,7 +297,23 @@ class AsyncSession:
         return cmd.Request(id, cmd.Say(kind, content, media, schema, trace), self._user)
 
     async def _send(self, command: cmd.Command, id: str | None = None) -> cmd.Receipt | None:
+        if isinstance(command, cmd.Respond | cmd.Reconcile):
+            await self._check_askers(command[0])
         return await send(self._driver, self._key, command, id, self._user)
+
+    async def _check_askers(self, id: str) -> None:
+        """An answer for an agent that a deploy has removed would be taken, and lead nowhere."""
+        if log := await self._describe():
+            state, _ = await replay(self._store, log.id, log.head)
+            for request in [
+                each for each in state.pending if id in (each.request_id, each.call_id)
+            ]:
+                for agent in request.asked_by or ():
+                    if not await self._driver.has(agent):
+                        raise StateError(
+                            f"This request is from the agent {agent!r}, which the runtime no "
+                            "longer has. Register an agent of that name, or cancel the turn."
+                        )
 
     async def _turn(
         self, command: cmd.Command, id: str | None = None, output: Any = None

@@ -337,7 +337,7 @@ def _evolve_call(call: Call, entry: Entry) -> Call:
         ):
             edited = arguments is not None
             use = call.use.model_copy(update={"input": arguments}) if edited else call.use
-            return call._replace(use=use, approved=approved, edited=edited)
+            return call._replace(use=use, approved=approved, edited=edited or call.edited)
         case ev.ToolChunk(tool_call_id=call.use.id) if call.dispatch:
             return call._replace(dispatch=_counted(call.dispatch))
         case ev.ToolAnswered(tool_call_id=call.use.id, question=question, answer=answer):

@@ -4,9 +4,11 @@ import asyncio
 import contextlib
 import pickle
 import random
+import time
 from functools import partial
 
 import pytest
+import uvloop
 
 from perdure.actors import channel
 from perdure.actors.channel import BrokenChannelError, Caller, Server
@@ -275,3 +277,18 @@ async def test_the_calls_of_a_caller_that_fell_silent_are_cancelled(wire, monkey
     monkeypatch.setattr(channel, "EXPIRY_SECONDS", 0)
 
     await wire.service.cancelled.wait()
+
+
+def test_a_closed_caller_sends_nothing_though_its_poll_is_due():
+    async def close_late():
+        wire = Wire()
+        wire.starting.set_result(wire.service)
+        caller = Caller(wire)
+        await caller.ask(Service.echo, 1)
+        sent = len(wire.exchanges)
+        caller.close()
+        time.sleep(2 * channel.IDLE_LINGER_SECONDS)  # as shutting Ray down blocks the loop
+        await caller.wait_broken()
+        return len(wire.exchanges) - sent
+
+    assert uvloop.run(close_late()) == 0

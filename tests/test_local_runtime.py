@@ -14,6 +14,7 @@ from perdure.testing import (
     ToolCall,
     every_crash,
 )
+from tests.teams.cast import echo, using
 
 
 async def script(messages):
@@ -137,3 +138,16 @@ def test_a_loop_that_uses_no_crash_does_not_pass():
 def test_a_crash_that_could_never_happen_is_refused(fields):
     with pytest.raises(ConfigurationError, match="Write Crash"):
         Crash(*fields)
+
+
+def test_models_are_replaced_for_one_runtime_and_need_no_key():
+    expert = Agent("expert", model="openai:large", fallback="anthropic:large")
+    lead = Agent("lead", model="openai:large", tools=[expert.as_tool()])
+    models = {"lead": using("lead", expert.as_tool()).model, "expert": echo("expert").model}
+
+    with LocalRuntime([lead], models=models) as runtime:
+        assert runtime.call(lead, "Hi").text == "lead(expert(Hi))"
+
+    assert (lead.model, expert.model) == ("openai:large", "openai:large")
+    with pytest.raises(ConfigurationError, match="keys lead, expert"):
+        LocalRuntime([lead], models={"export": "demo"})

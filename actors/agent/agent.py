@@ -121,6 +121,7 @@ class Agent:
             each for bundle in self._bundle.all() for each in bundle.tools
         )
         self.permissions._check_rules(self.tools)
+        self.permissions._warn_of_typos([each.name for each in self.tools])
         if problem := self._clash():
             raise ConfigurationError(f"The agent {name!r} {problem}.")
 

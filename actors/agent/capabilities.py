@@ -122,7 +122,15 @@ class Bundle:
 
 
 def as_tools(functions: Iterable[Callable[..., Any]]) -> list[Tool[..., Any]]:
-    return [each if isinstance(each, Tool) else Tool(each) for each in functions]
+    return [each if isinstance(each, Tool) else _as_tool(each) for each in functions]
+
+
+def _as_tool(function: Callable[..., Any]) -> Tool[..., Any]:
+    if isinstance(function, Capability):
+        raise ConfigurationError(f"{name_of(function)} is no tool. Pass it in capabilities=[...].")
+    if hasattr(function, "as_tool"):
+        raise ConfigurationError(f"{function!r:.80} is no tool. Pass its .as_tool().")
+    return Tool(function)
 
 
 def _listed(parts: Any, what: str) -> tuple[Any, ...]:

@@ -86,9 +86,9 @@ def is_transient_status(status: object) -> bool:
 
 
 # Providers have no common code for it. These are the words of OpenAI, vLLM and OpenRouter;
-# Anthropic and Bedrock; Gemini; DashScope; llama.cpp and Ollama.
+# xAI; Anthropic and Bedrock; Gemini; DashScope; llama.cpp and Ollama.
 _OVERFLOW = re.compile(
-    "context[_ ]length[_ ]exceeded|maximum context length|exceeds the context (window|length)"
+    "context[_ ]length[_ ]exceeded|maximum (context|prompt) length|exceeds the context (window|length)"
     "|(prompt|input) is too long|request_too_large|exceed context limit"
     "|input token count.{0,40} exceeds|range of input length|exceeds the available context size",
     re.IGNORECASE,

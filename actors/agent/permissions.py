@@ -1,9 +1,11 @@
 """Whether a call may run: rules, the tool's own check, and the mode, in a fixed order."""
 
+import difflib
 import glob
+import logging
 import os
 import re
-from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
+from collections.abc import Awaitable, Callable, Collection, Iterable, Iterator, Sequence
 from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any, Literal, get_args
@@ -23,6 +25,8 @@ Mode = Literal["default", "accept_edits", "explore", "bypass", "dont_ask"]
 _SENSITIVE = re.compile(r"(?<![\w.-])\.(env|ssh|git)(?![\w-])", re.IGNORECASE)
 _PARENT = re.compile(r"(?<![\w.])\.\.(?![\w.])")
 _FROM_FIRST_WILDCARD = re.compile(r"(?<![^/])[^/]*[*?[].*", re.DOTALL)
+
+logger = logging.getLogger("perdure")
 
 
 class Permissions:
@@ -61,6 +65,13 @@ class Permissions:
             for name in rule.rule_content or ():
                 if name not in known.get(rule.tool_name, [name]):
                     raise ConfigurationError(f"{rule.tool_name} has no parameter {name}: {rule}.")
+
+    def _warn_of_typos(self, names: Collection[str]) -> None:
+        """No error: the rules may be several agents', or for tools that are found at run time."""
+        for rule in self.rules:
+            if rule.behavior != "allow" and not any(fnmatchcase(n, rule.tool_name) for n in names):
+                for name in difflib.get_close_matches(rule.tool_name, names, n=1, cutoff=0.85):
+                    logger.warning("The rule %s fits no tool. Did you mean %s?", rule, name)
 
     async def _rule_on(
         self,

@@ -27,6 +27,7 @@ from perdure.actors.effects import (
     Reason,
     Report,
     RunTool,
+    Suspended,
 )
 from perdure.actors.errors import ConfigurationError
 from perdure.actors.pulse import Pulse
@@ -164,6 +165,10 @@ class AgentWorker:
                 raise
             named = isinstance(error, HookError | ConfigurationError)
             text = storable(str(error)) if named else describe_error(error)
+        if isinstance(effect, RunTool) and effect.approved and named:
+            # With an error result, fixing the agent would not bring back what a person approved.
+            again = f"This call could not start. Approve it again once this is fixed: {text}"
+            return Suspended(brief(again), "confirmation")
         if isinstance(effect, RunTool):
             return result("error", f"This attempt did not run. {text}")
         return ModelFailed(brief(text))

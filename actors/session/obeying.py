@@ -20,7 +20,7 @@ from perdure.projections.state import Call, SessionState
 _HOW_TO_SETTLE: dict[ev.RequestKind, str] = {
     "external_execution": "respond with an answer",
     "question": "respond with an answer",
-    "confirmation": "respond with an approval or a denial",
+    "confirmation": "respond with True, False, Approve() or Deny(), or over HTTP at /approvals",
     "unknown_outcome": "reconcile it",
 }
 
@@ -250,7 +250,10 @@ def _waiting_call(d: Decision, id: str) -> tuple[Call, ev.Pending]:
             if id in (request.request_id, request.call.id):
                 return call, request
     open_ids = ", ".join(pending.request_id for pending in d.state.pending) or "none"
-    raise InputError(f"Request {id!r} is unknown or already settled. Open requests: {open_ids}.")
+    raise InputError(
+        f"Request {id!r} is unknown or already settled in this session of {d.world.agent}. "
+        f"Open requests: {open_ids}."
+    )
 
 
 def _mismatch(id: str, kind: ev.RequestKind) -> InputError:

@@ -60,6 +60,7 @@ def effects(state: SessionState) -> list[Effect]:
             stop=not call.asking and (turn.stopping is not None or not call.running),
             abandoned=not (call.running or call.asking),
             approved=call.approved,
+            edited=call.edited,
             failures=call.backoff.failures,
             answers=call.answers,
         )

@@ -161,6 +161,8 @@ async def find_log(store: EventStore, agent: str | None, id: str) -> LogInfo:
     match [log for log in logs if log.head]:
         case [log]:
             return log
+        case [] if agent is None and id.partition("/")[0] in names and "/" in id:
+            return await find_log(store, *id.split("/", 1))  # as reports name a session
         case []:
             owner = "This store" if agent is None else f"The agent {agent!r}"
             raise InputError(f"{owner} has no session {id!r}. 'perdure sessions' lists them.")
@@ -182,6 +184,9 @@ def _conversation(
         need = _NEEDS.get(pending.kind, "an answer")
         text = f"{pending.call.name} waits for {need} (request {pending.request_id})."
         lines += spaced(layout.block(text, "yellow") + layout.note(pending.reason))
+        if pending.asked_by:  # whose own conversation has the call
+            arguments = json.dumps(pending.call.input, ensure_ascii=False)
+            lines += layout.note(f"Asked by {' > '.join(pending.asked_by)}, with {arguments}")
         lines += layout.terms(pending)
     if queued := sum(turn.status == "queued" for turn in snapshot.turns):
         lines += spaced(layout.note(f"Queued: {counted(queued, 'message')}."))

@@ -184,6 +184,9 @@ def chat(
     ] = None,
     take_over: TakeOver = False,
     address: Address = None,
+    deploy: Annotated[
+        bool, typer.Option("--deploy", help="Replace the agent in a live runtime, for everyone.")
+    ] = False,
 ) -> None:
     """Talk to an agent, picking up where the session stands.
 
@@ -194,7 +197,7 @@ def chat(
 
     runtime = partial(AsyncRuntime, store=store, address=address, take_over=take_over)
     with until_the_pipe_closes():
-        run_chat(app, agent, model, runtime, session)
+        run_chat(app, agent, model, runtime, session, deploy)
 
 
 @cli.command()

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from rich.text import Text
 
 from perdure.actors.agent.agent import Agent, pick_agent
+from perdure.actors.errors import ConfigurationError
 from perdure.checks import checked_session_id
 from perdure.cli.activity import drawing
 from perdure.cli.chat import Chat
@@ -26,6 +27,7 @@ def run_chat(
     model: str | None,
     runtime_for: Callable[[list[Agent]], AsyncRuntime],
     id: str,
+    deploy: bool,
 ) -> None:
     checked_session_id(id)
     screen = Screen(sys.stdout)
@@ -35,9 +37,10 @@ def run_chat(
         try:
             agent = pick_agent(load_agents(app, model), name)
             runtime = runtime_for([agent])
+            runtime._terms = runtime._terms._replace(deploy=deploy)
             keyboard = open_keyboard(screen)
             with keyboard.attached():
-                ended_by = asyncio.run(_run(runtime, agent, id, transcript, keyboard))
+                ended_by = asyncio.run(_run(runtime, agent, model, id, transcript, keyboard))
         finally:
             transcript.draw()
     if ended_by:
@@ -45,7 +48,12 @@ def run_chat(
 
 
 async def _run(
-    runtime: AsyncRuntime, agent: Agent, id: str, transcript: Transcript, keyboard: Keyboard
+    runtime: AsyncRuntime,
+    agent: Agent,
+    model: str | None,
+    id: str,
+    transcript: Transcript,
+    keyboard: Keyboard,
 ) -> signal.Signals | None:
     """Returns the signal that ended the chat, if one did."""
     main = asyncio.current_task()
@@ -67,10 +75,21 @@ async def _run(
     definition = resolve(agent)
     try:
         await drawing(transcript, runtime.start(), lambda: "Starting")
+        if (adopted := runtime._driver.adopted) and model:
+            raise ConfigurationError(
+                f"A live runtime holds this store and has the agent {min(adopted)}, so --model "
+                "would change it for everyone. Pass --deploy to do that, or another --store."
+            )
         external = {tool.name for tool in definition.fixed_tools if tool.external}
         chat = Chat(runtime.session(agent, id), transcript, keyboard, external)
-        transcript.add(_banner(transcript, agent, id))
-        if keyboard.is_person and isinstance(definition.models[0], DemoModel):
+        used = "the live runtime's" if agent.name in adopted else model_name(agent)
+        transcript.add(transcript.layout.note(f"agent {agent.name} · model {used} · session {id}"))
+        if adopted:
+            kept = (
+                f"The live runtime keeps its own {', '.join(sorted(adopted))}, unless you --deploy."
+            )
+            transcript.add(transcript.layout.note(kept))
+        elif keyboard.is_person and isinstance(definition.models[0], DemoModel):
             hint = (
                 "The demo model is offline. Try any text, /slow for tools or /ask for a question."
             )
@@ -86,8 +105,3 @@ async def _run(
         finally:
             await runtime.close()
     return ended_by
-
-
-def _banner(transcript: Transcript, agent: Agent, id: str) -> list[Text]:
-    model = model_name(agent)
-    return transcript.layout.note(f"agent {agent.name} · model {model} · session {id}")

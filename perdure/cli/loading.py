@@ -39,7 +39,9 @@ def _agents_in_python(app: str) -> list[Agent]:
             f"{app} defines no agent. Assign one at module level, outside any function and "
             "any __main__ block: helper = Agent(...)."
         )
-    return agents
+    # Python has a sub-agent defined before its caller, and the first agent is the default.
+    called = {each for agent in agents for each in with_descendants([agent]) if each is not agent}
+    return sorted(agents, key=lambda agent: agent in called)
 
 
 def globals_of(app: str, role: str) -> Mapping[str, Any]:

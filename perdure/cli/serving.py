@@ -16,7 +16,7 @@ import uvloop
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from perdure.actors.agent.agent import Agent
-from perdure.actors.errors import ConfigurationError
+from perdure.actors.errors import ConfigurationError, UnavailableError
 from perdure.actors.limits import Limits
 from perdure.cli.activity import running
 from perdure.cli.loading import load_agents
@@ -33,6 +33,8 @@ BACKLOG = 2048
 LAST_REQUESTS_SECONDS = 2  # also ends a stream whose reader has stalled
 WATCH_SECONDS = 2
 A2A_DISPATCHERS = ("a2a.server.routes.jsonrpc_dispatcher", "a2a.compat.v0_3.jsonrpc_adapter")
+
+logger = logging.getLogger("perdure")
 
 
 def run_server(
@@ -178,5 +180,9 @@ async def _stop_with_the_runtime(runtime: AsyncRuntime, server: uvicorn.Server) 
             except StoreError as error:
                 if isinstance(error, StoreOwnedError):
                     raise
+            except UnavailableError:
+                if not runtime._driver.on_a_cluster:  # where Ray ends a driver whose head is lost
+                    raise
+                logger.warning("No node runs the runtime's actors. Turns wait until one does.")
     finally:
         server.should_exit = True

@@ -1,4 +1,4 @@
-"""`trace`: sending a stored session's traces to a back end."""
+"""`trace`: sending the traces of a stored session and its children to a back end."""
 
 import os
 
@@ -8,6 +8,7 @@ from perdure.actors.telemetry.delivery import Exporters
 from perdure.actors.telemetry.traces import batch_size, runs_of
 from perdure.cli.browsing import find_log, opened, remark
 from perdure.cli.layout import counted
+from perdure.projections.descendants import children_of
 from perdure.projections.spans import Span, Spans
 
 
@@ -25,20 +26,24 @@ async def send_traces(
             del batch[: len(part)]
 
     async with opened(location) as store:
-        log = await find_log(store, agent, id)
-        fold = Spans(log, environment.captures_content())
-        async for spans, end in runs_of(store, log, fold, 0, log.head):
-            if turn_id in (None, end.turn_id):
-                traces[end.turn_id] = spans[0].trace_id
-                batch += spans
-            if len(batch) >= batch_size():
-                send()
+        root = await find_log(store, agent, id)
+        for log in (family := [root]):
+            family += await children_of(store, log)
+            fold = Spans(log, environment.captures_content())
+            async for spans, end in runs_of(store, log, fold, 0, log.head):
+                if log is root and turn_id in (None, end.turn_id):
+                    traces[end.turn_id] = spans[0].trace_id
+                    batch += spans
+                elif log is not root and (not turn_id or spans[0].trace_id == traces.get(turn_id)):
+                    batch += spans
+                if len(batch) >= batch_size():
+                    send()
     send()
     for turn, trace_id in traces.items():
         print(f"turn {turn}  trace {trace_id:032x}")
     if turn_id and not traces:
         raise ConfigurationError(f"No run of a turn {turn_id!r:.80} has ended in this session.")
-    unsent = " A run is still going, and was left out." if log.summary.status == "running" else ""
+    unsent = " A run is still going, and was left out." if root.summary.status == "running" else ""
     remark(f"Sent {counted(len(traces), 'turn')}.{unsent}")
 
 

@@ -1,6 +1,7 @@
 """The runtime with its actors in this process."""
 
 import asyncio
+import copy
 import os
 from collections.abc import Callable, Iterable, Mapping
 from functools import partial
@@ -8,8 +9,9 @@ from typing import Any
 
 from perdure.actors.agent.agent import Agent
 from perdure.actors.agent.definition import Definition
+from perdure.actors.agent.model import Model
 from perdure.actors.driver import Driver
-from perdure.actors.errors import closed_error
+from perdure.actors.errors import ConfigurationError, closed_error
 from perdure.actors.limits import CLOSE_SECONDS, Limits
 from perdure.actors.membership import hold_alone
 from perdure.actors.settings import Charter
@@ -28,6 +30,7 @@ class AsyncLocalRuntime(AsyncRuntime):
 
     Args:
         crash: A commit at which every actor dies and starts again.
+        models: By an agent's name, sub-agents' too, what replaces its model and its fallbacks.
     """
 
     def __init__(
@@ -39,6 +42,7 @@ class AsyncLocalRuntime(AsyncRuntime):
         grace_seconds: float = GRACE_SECONDS,
         limits: Limits | None = None,
         crash: Crash | None = None,
+        models: Mapping[str, Model | str] | None = None,
     ) -> None:
         super().__init__(
             agents,
@@ -49,6 +53,10 @@ class AsyncLocalRuntime(AsyncRuntime):
             limits=limits,
         )
         self._crash = crash
+        models, names = models or {}, [agent.name for agent in self._family]
+        if not (isinstance(models, Mapping) and models.keys() <= {*names}):
+            raise ConfigurationError(f"models is a dict with some of the keys {', '.join(names)}.")
+        self._family = [_with_model(agent, models.get(agent.name)) for agent in self._family]
 
     async def restart(self) -> None:
         """Kill every actor now. They start again, and know only what was committed."""
@@ -84,6 +92,7 @@ class LocalRuntime(Runtime):
         grace_seconds: float = GRACE_SECONDS,
         limits: Limits | None = None,
         crash: Crash | None = None,
+        models: Mapping[str, Model | str] | None = None,
     ) -> None:
         self._local = AsyncLocalRuntime(
             agents,
@@ -92,6 +101,7 @@ class LocalRuntime(Runtime):
             grace_seconds=grace_seconds,
             limits=limits,
             crash=crash,
+            models=models,
         )
         self._crash = crash
         self._start(self._local)
@@ -136,6 +146,15 @@ class _CrashingFleet(LocalFleet):
                 self.crash_all()
                 raise asyncio.CancelledError
         return await super()._use_store(method, *args, **keywords)
+
+
+def _with_model(agent: Agent, model: Model | str | None) -> Agent:
+    if model is not None:
+        agent = copy.copy(agent)
+        agent.model, agent.fallback = model, ()
+        if problem := agent._setting_problem():
+            raise ConfigurationError(f"The agent {agent.name!r} {problem}.")
+    return agent
 
 
 def _blame(crash: Crash | None, error: object) -> None:

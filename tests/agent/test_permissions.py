@@ -306,6 +306,40 @@ async def test_neither_an_approval_nor_an_edit_gets_past_a_deny_rule(local, edit
     assert (bank.paid, (await results(chat))[0][0]) == ([], "denied")
 
 
+async def test_a_mistyped_edit_is_asked_about_again(local):
+    bank, model = Bank(approval=True), Script(paying(1))
+    chat = await local.start(model, tools=[bank.tool])
+    [first] = (await chat.call("pay")).pending
+
+    [second] = (await (await chat.respond(first.request_id, Approve({"amout": 2}))).wait()).pending
+    [third] = (await (await chat.respond(second.request_id, True)).wait()).pending
+    await (await chat.respond(third.request_id, Approve({"amount": 2}))).wait()
+
+    assert "amount: Field required" in second.reason
+    assert (bank.paid, len(model.requests)) == ([2], 2)
+
+
+async def test_an_approved_call_outlasts_an_agent_that_cannot_start(local):
+    bank, model = Bank(approval=True), Script(paying(1))
+    [first] = (await (await local.start(model, tools=[bank.tool])).call("pay")).pending
+
+    chat = await local.start(model, tools=[bank.tool], deps=lambda: 1 / 0)
+    [second] = (await (await chat.respond(first.request_id, True)).wait()).pending
+    chat = await local.start(model, tools=[bank.tool])
+    await (await chat.respond(second.request_id, True)).wait()
+
+    assert "ZeroDivisionError" in second.reason
+    assert bank.paid == [1]
+
+
+def test_a_rule_whose_name_is_nearly_a_tools_is_warned_of(caplog):
+    rules = [deny("shel"), deny("sh*"), deny("found_later"), allow("shel")]
+
+    define(shell, permissions=Permissions(rules))
+
+    assert caplog.messages == ["The rule deny shel fits no tool. Did you mean shell?"]
+
+
 @pytest.mark.parametrize("mode", ["explore", "dont_ask"])
 async def test_a_persons_approval_stands_whatever_the_mode_has_become(local, mode):
     bank, model = Bank(approval=lambda: True), Script(paying(1))

@@ -39,7 +39,8 @@ LIST_AGENTS = """
 """
 TWO_AGENTS = """
 from perdure import Agent
-b = alias = Agent("b", model="demo")
+called = Agent("called", model="demo")
+b = alias = Agent("b", model="demo", tools=[called.as_tool()])
 a = Agent("a", model="demo")
 """
 
@@ -61,7 +62,7 @@ def test_the_tools_of_a_file_in_another_folder_run_in_the_worker(tmp_path, name,
 def test_agents_come_in_order_and_take_the_given_model(scripts, tmp_path, app):
     (tmp_path / "package").mkdir()
     (tmp_path / "package" / ("email.py" if "email" in app else "agents.py")).write_text(TWO_AGENTS)
-    assert scripts.run(LIST_AGENTS, app, "openai:x") == "b:openai:x a:openai:x\n"
+    assert scripts.run(LIST_AGENTS, app, "openai:x") == "b:openai:x a:openai:x called:openai:x\n"
 
 
 @pytest.mark.parametrize(

@@ -2,8 +2,10 @@
 
 import json
 
+from perdure import Runtime
 from tests.cli.app import LONG
 from tests.cli.terminal import APP, controls, perdure
+from tests.teams.cast import echo
 
 
 def test_the_demo_agent_reads_a_message_a_line_and_prints_plain_text(tmp_path):
@@ -38,3 +40,17 @@ def test_a_refused_line_ends_a_script(tmp_path):
     assert done.stderr.startswith("perdure: There is nothing to resume")
     assert "hello" not in done.stdout
     assert not list(tmp_path.iterdir())
+
+
+def test_a_chat_changes_a_live_runtimes_agent_only_when_told_to(shared_ray, tmp_path):
+    live = echo("demo")
+    with Runtime([live], store=tmp_path / "s.db", pool_size=1) as runtime:
+
+        def chat(*options):
+            return perdure("chat", "--store", "s.db", *options, cwd=tmp_path, input="hi")
+
+        assert chat().stdout.endswith("demo(hi)\n")
+        assert "Pass --deploy" in chat("--model", "demo").stderr
+        assert runtime.call(live, "still").text == "demo(still)"
+        assert chat("--deploy").returncode == 0
+        assert runtime.call(live, "now").text.startswith("I have 1 user message")

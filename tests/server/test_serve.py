@@ -4,11 +4,14 @@ import signal
 import socket
 import subprocess
 import sys
+from unittest.mock import AsyncMock, Mock
 
 import httpx
 import psutil
 import pytest
 
+from perdure import StoreOwnedError, UnavailableError
+from perdure.cli import serving
 from tests.runtime.puppet import call, gate
 from tests.server.client import Chat, ok, refusal
 from tests.server.mirror import Mirror, comparable
@@ -116,3 +119,17 @@ def test_sigterm_drains_and_the_next_server_goes_on_until_its_ray_dies(server, s
     sigkill(tree(server.process.pid)[1:])
     assert server.process.wait(PATIENCE_SECONDS) == 1
     assert "perdure: The embedded Ray has died." in server.output()
+
+
+@pytest.mark.parametrize(("on_a_cluster", "checks"), [(True, 3), (False, 1)])
+async def test_only_on_a_cluster_does_a_server_wait_for_its_actors(
+    monkeypatch, on_a_cluster, checks
+):
+    monkeypatch.setattr(serving, "WATCH_SECONDS", 0)
+    check = AsyncMock(side_effect=[UnavailableError(), None, StoreOwnedError()])
+    runtime = Mock(_driver=Mock(check=check, on_a_cluster=on_a_cluster))
+
+    with pytest.raises(StoreOwnedError if on_a_cluster else UnavailableError):
+        await serving._stop_with_the_runtime(runtime, Mock())
+
+    assert check.await_count == checks

@@ -4,10 +4,12 @@ import asyncio
 import threading
 
 import pytest
+from typer.testing import CliRunner
 
 from perdure import (
     Agent,
     Approve,
+    Capability,
     ConfigurationError,
     InputError,
     Limits,
@@ -17,6 +19,7 @@ from perdure import (
     StateError,
     tool,
 )
+from perdure.cli import cli
 from perdure.operations import Operations
 from perdure.stores import Encryption
 from perdure.testing import LocalRuntime, ToolCall
@@ -326,3 +329,38 @@ def test_a_childs_modules_stay_out_of_its_parents_process():
     lead = Agent("lead", model="demo", tools=[echo("expert", instructions="swordfish").as_tool()])
 
     assert b"swordfish" not in cloudpickle.dumps(lead)
+
+
+def test_an_answer_for_a_sub_agent_that_a_deploy_removed_is_refused_and_stays_open(tmp_path):
+    def lead(name):
+        return using("lead", using(name, tool(lambda: "paid", name="pay", approval=True)).as_tool())
+
+    with LocalRuntime([lead("billing")], store=tmp_path / "s.db") as runtime:
+        [request] = runtime.session("lead", "ann").call("Pay").pending
+    with (
+        LocalRuntime([lead("payments")], store=tmp_path / "s.db") as runtime,
+        pytest.raises(StateError, match="'billing', which the runtime no longer has"),
+    ):
+        runtime.session("lead", "ann").respond(request.request_id, True)
+    with LocalRuntime([lead("billing")], store=tmp_path / "s.db") as runtime:
+        turn = runtime.session("lead", "ann").respond(request.request_id, True)
+        assert turn.wait().text == "lead(billing(paid))"
+
+
+def test_show_says_which_descendant_asks_and_with_what(tmp_path):
+    pay = tool(lambda amount: "paid", name="pay", approval=True)
+    billing = agent("billing", lambda _: ToolCall("pay", {"amount": 5}), tools=[pay])
+    with LocalRuntime([using("lead", billing.as_tool())], store=tmp_path / "s.db") as runtime:
+        runtime.session("lead", "ann").call("Pay")
+
+    shown = CliRunner().invoke(cli, ["show", "lead/ann", "--store", str(tmp_path / "s.db")])
+
+    assert 'Asked by billing, with {"amount": 5}' in shown.output
+
+
+@pytest.mark.parametrize(
+    ("mistake", "advice"), [(echo("expert"), "as_tool"), (Capability("web"), "capabilities=")]
+)
+def test_what_is_no_tool_is_told_where_it_belongs(mistake, advice):
+    with pytest.raises(ConfigurationError, match=advice):
+        Agent("lead", model="demo", tools=[mistake])

@@ -408,3 +408,15 @@ def test_the_command_splits_a_long_run_into_batches(receiver, stage, store, monk
     CliRunner().invoke(cli, ["trace", "ann", "--store", str(store)])
 
     assert len(receiver.bodies) == 2
+
+
+def test_the_command_sends_the_spans_of_a_turns_descendants(receiver, store):
+    lead = using("lead", using("middle", echo("expert").as_tool()).as_tool())
+    with LocalRuntime([lead], store=store) as runtime:
+        first, _ = (runtime.session(lead, "ann").call(each) for each in ("One", "Two"))
+    live, receiver.spans = {each.id for each in receiver.spans}, []
+
+    CliRunner().invoke(cli, ["trace", "ann", "--store", str(store), "--turn", first.turn_id])
+    assert len(receiver.spans) == len(live) / 2
+    CliRunner().invoke(cli, ["trace", "ann", "--store", str(store)])
+    assert {each.id for each in receiver.spans} == live
