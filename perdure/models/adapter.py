@@ -14,7 +14,7 @@ from perdure.actors.agent.options import GenerateOptions
 from perdure.actors.errors import ConfigurationError
 from perdure.actors.telemetry.context import add_log_ids
 from perdure.actors.text import describe_error, excerpt
-from perdure.models import context, failures
+from perdure.models import context, failures, schemas
 from perdure.models.concessions import AFRESH, CONCESSIONS, Concession, concede
 from perdure.models.endpoint import Endpoint, Service, scrubbed
 
@@ -68,7 +68,8 @@ class Adapter(ABC, Generic[Client]):
             context.without_media(message, lambda medium: medium.type not in self._media)
             for message in context.prepared(request.messages, origin)
         ]
-        request = replace(request, messages=messages)
+        tools = [schemas.portable(tool) for tool in request.tools]
+        request = replace(request, messages=messages, tools=tools)
         afresh = started = False
         while True:
             try:

@@ -11,6 +11,7 @@ from perdure.models.context import Medium
 from perdure.models.endpoint import Endpoint, Service
 from perdure.models.openai import OpenAIModel
 from perdure.models.openai_messages import AUDIO_FORMATS, audio_part, media_part, url_part
+from perdure.models.schemas import inlined
 from perdure.projections.media import Base64Source, UrlSource
 
 
@@ -75,6 +76,7 @@ class OllamaModel(OpenAIModel):
     def _adjust(self, body: dict[str, Any], options: GenerateOptions) -> None:
         if options.thinking is False:  # a model that can think does so by default
             body["reasoning_effort"] = "none"
+        _inline_references(body)  # it drops `$ref`, and with it the argument's type
         if options.tool_choice == "none":  # it would be ignored
             body["tools"] = None
         body.update(top_k=None, tool_choice=None, parallel_tool_calls=None)
@@ -99,6 +101,7 @@ class GeminiModel(OpenAIModel):
         # It refuses a field that it does not know.
         for name in "top_k", "seed", "frequency_penalty", "presence_penalty", "parallel_tool_calls":
             body[name] = None
+        _inline_references(body)
         effort, budget = options.reasoning_effort, options.thinking_budget
         if options.thinking is False:
             body["reasoning_effort"] = "none"
@@ -115,3 +118,9 @@ class GeminiModel(OpenAIModel):
 
     def _media_part(self, medium: Medium) -> dict[str, Any] | None:
         return url_part(medium) if medium.type == "image" else media_part(medium)
+
+
+def _inline_references(body: dict[str, Any]) -> None:
+    for tool in body.get("tools", ()):
+        function = tool["function"]
+        tool["function"] = function | {"parameters": inlined(function["parameters"])}

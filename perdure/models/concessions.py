@@ -64,7 +64,8 @@ def _with_past_tools(request: ModelRequest, _: str) -> ModelRequest:
     names = sorted({call.name for each in request.messages for call in each.tool_calls})
     if request.tools or not names:
         return request
-    tools = [ToolSchema(name, "No longer available.", {"type": "object"}) for name in names]
+    anything = {"type": "object", "properties": {}}
+    tools = [ToolSchema(name, "No longer available.", anything) for name in names]
     return with_options(replace(request, tools=tools), tool_choice="none")
 
 
