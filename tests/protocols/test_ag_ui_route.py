@@ -131,6 +131,21 @@ async def test_several_new_messages_make_one_turn(app, runtime, shop):
     assert (await run(app, "", "half \ud83d"))[1]["messages"][1]["content"] == "half \ud83d"
 
 
+async def test_half_an_emoji_from_the_front_end_is_stored_as_any_text_is(app, runtime, shop):
+    half = "half \ud83d"
+    fields = {
+        "state": {half: [half]},
+        "context": [{"description": half, "value": half}],
+        "tools": [PAINT | {"description": half, "parameters": {"description": half}}],
+    }
+
+    for said in (["hi"], ["hi", "again"]):
+        assert (await run(app, *said, **fields))[-1]["type"] == "RUN_FINISHED"
+
+    assert shop.prompt[0].text.count("half \ufffd") == 4
+    assert sum("ag-ui/" in each for each in await log(runtime)) == 3
+
+
 async def test_a_client_cannot_replace_a_tool_of_the_agent(app, runtime, shop):
     await run(app, 'stock {"item": "tea"}', tools=[PAINT | {"name": "stock"}])
     assert shop.ran["stock"] == 1

@@ -1,9 +1,10 @@
 """Turning what is new in a run into session commands. Sending the run again repeats none."""
 
 import hashlib
+import json
 from collections.abc import Collection, Iterator, Sequence
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from ag_ui import core as ag
 
@@ -11,6 +12,7 @@ from perdure.actors import limits
 from perdure.actors.agent.custom import CustomEvent
 from perdure.actors.agent.output import OUTPUT_TOOL
 from perdure.actors.errors import ConfigurationError, InputError, StateError
+from perdure.actors.text import storable
 from perdure.checks import Input, checked_id, checked_message
 from perdure.protocols.ag_ui.frontend import (
     ContextGiven,
@@ -147,11 +149,19 @@ def _changes(thread: Thread, run: ag.RunAgentInput) -> Iterator[CustomEvent]:
         return
     if (tools := _tools_of(thread, run)) != shared.tools:
         yield ToolsOffered(tools=tools)
-    facts = tuple(Fact(description=e.description, value=e.value) for e in run.context or ())
+    facts = tuple(
+        Fact(description=storable(each.description), value=storable(each.value))
+        for each in run.context or ()
+    )
     if facts != shared.context:
         yield ContextGiven(context=facts)
-    if run.state is not None and not same_json(run.state, shared.state):
-        yield StateChanged(state=run.state)
+    if run.state is not None and not same_json(state := _storable_json(run.state), shared.state):
+        yield StateChanged(state=state)
+
+
+def _storable_json(value: object) -> Any:
+    """JavaScript cuts strings between the halves of an emoji."""
+    return json.loads(storable(json.dumps(value, ensure_ascii=False)))
 
 
 def _tools_of(thread: Thread, run: ag.RunAgentInput) -> tuple[FrontendTool, ...]:
@@ -159,8 +169,9 @@ def _tools_of(thread: Thread, run: ag.RunAgentInput) -> tuple[FrontendTool, ...]
     taken = {OUTPUT_TOOL, *(each.name for each in thread.agent.tools)}
     tools: dict[str, FrontendTool] = {}
     for each in run.tools or ():
-        schema = {} if each.parameters is None else each.parameters
-        tool = FrontendTool(name=each.name, description=each.description, parameters=schema)
+        schema = {} if each.parameters is None else _storable_json(each.parameters)
+        description = storable(each.description)
+        tool = FrontendTool(name=each.name, description=description, parameters=schema)
         try:
             tool.as_tool()  # once stored, it would fail the turn instead
         except (ConfigurationError, TypeError):
