@@ -55,6 +55,7 @@ class StandIn:
         self.pushes = []  # repeats too, which `messages` hides
         self.answers = []  # each is given before the response to its request
         self.takes_traces = True
+        self.broken, self.faults = False, 0
         self.status_for = lambda push: 200
         self._port = 0
         self._runner = None
@@ -130,6 +131,9 @@ class StandIn:
             INPUTS[procedure].model_validate(body)
         except ValidationError as error:
             return failure(400, str(error))
+        if self.broken:
+            self.faults += 1
+            return failure(500, "The disk is full")
         if procedure == "registerRun":
             self.runs[body["id"]] = body
         elif body["runId"] not in self.runs:

@@ -190,6 +190,31 @@ def test_a_refused_message_holds_nothing_up(server, studio, chat, caplog):
     assert "HTTP 413" in caplog.text
 
 
+def test_a_message_that_always_gives_500_is_left_out(server, studio, chat, caplog, monkeypatch):
+    monkeypatch.setattr(link, "MOST_FAULTS", 6)
+    server.status_for = lambda push: 500 if push["replyRole"] == "user" else 200
+
+    chat.call("Hi")
+
+    wait_until(lambda: server.texts() == ["Re: Hi"])
+    assert "left out: HTTP 500" in caplog.text
+
+
+def test_a_studio_that_gives_500_for_everything_loses_nothing(server, studio, chat, monkeypatch):
+    monkeypatch.setattr(link, "MOST_FAULTS", 2)
+    wait_until(lambda: server.runs)
+    server.broken = True
+
+    chat.call("Hi")
+    wait_until(lambda: server.faults > 10)
+    monkeypatch.setattr(link, "MOST_FAULTS", 1000)  # or it might mend between a push and the check
+    faults = server.faults
+    wait_until(lambda: server.faults > faults + 1)
+    server.broken = False
+
+    wait_until(lambda: server.texts() == ["Hi", "Re: Hi"])
+
+
 def test_traces_that_fail_hold_no_message_up(server, studio, chat, caplog):
     server.takes_traces = False
     chat.call("One")

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import os
+from collections import Counter
 from functools import partial
 from typing import Any
 from urllib.parse import urlsplit
@@ -21,9 +22,11 @@ FIRST_PAUSE_SECONDS = 0.1
 REQUEST_SECONDS = 10
 CONTACT_SECONDS = 10  # for a request for input to arrive, retries included
 HANG_UP_SECONDS = 1
+MOST_FAULTS = 60  # answers of 500 in a row, which with the pauses takes about a minute
 
 _FAILURES = (aiohttp.ClientError, socketio.exceptions.SocketIOError, OSError, UnavailableError)
 _NEVER_ACCEPTED = (400, 413, 422)
+_REGISTER = "trpc/registerRun"
 
 Answer = tuple[object, object]
 """Blocks and a form's values, unchecked."""
@@ -46,6 +49,7 @@ class Link:
         self._socket: Any = None
         self._connected = False
         self._abandoned = False  # Studio may still show a request that nobody waits for
+        self._faults = Counter[str]()  # by path
         self._connecting = asyncio.Lock()
         self._waiters: dict[str, asyncio.Future[Answer | None]] = {}
 
@@ -60,7 +64,7 @@ class Link:
                     await self._dial()
                     await self._hang_up()  # the only way to withdraw a request
                     self._abandoned = False
-                if refusal := await self._post("trpc/registerRun", self._run):
+                if refusal := await self._post(_REGISTER, self._run):
                     raise UnavailableError(refusal)
                 await self._dial()
                 self._connected = True
@@ -115,7 +119,7 @@ class Link:
         try:
             refusal = await self._post(path, body)
             if refusal and f"{self.run_id} does not exist" in refusal:  # deleted in Studio
-                await self._post("trpc/registerRun", self._run)
+                await self._post(_REGISTER, self._run)
                 refusal = await self._post(path, body)
         except _FAILURES as error:
             raise _unavailable(error) from error
@@ -128,12 +132,17 @@ class Link:
         url = f"{self._url}/{path}"
         async with self._http.post(url, allow_redirects=False, **content) as response:
             text = await response.text(errors="replace")
+        self._faults[path] = self._faults[path] + 1 if response.status == 500 else 0
         if response.status == 200:
             return None
         # A server that cannot take traces must not hold up the messages behind them.
         no_traces = isinstance(body, bytes) and response.status in (404, 500)
         if response.status not in _NEVER_ACCEPTED and not no_traces:
-            raise UnavailableError(f"HTTP {response.status} from /{path}")
+            if path == _REGISTER or self._faults[path] < MOST_FAULTS:
+                raise UnavailableError(f"HTTP {response.status} from /{path}")
+            # This raises if Studio can store nothing. If it can, the message is at fault.
+            await self._post(_REGISTER, self._run)
+            self._faults[path] = 0
         return f"HTTP {response.status}: {text:.300}"
 
     async def _dial(self) -> None:
