@@ -14,7 +14,8 @@ from perdure.actors.text import describe_error
 FINISHED = frozenset(
     {"stop", "tool_call", "tool_calls", "tool_use", "end_turn", "stop_sequence", "eos", "eos_token"}
 )
-_AT_LIMIT = ("length", "max_tokens", "model_length", "model_context_window_exceeded")
+CONTEXT_FULL = ("model_length", "model_context_window_exceeded")
+_AT_LIMIT = ("length", "max_tokens", *CONTEXT_FULL)
 _FILTERED = re.compile("content_filter|refusal|safety|sensitive|recitation|guardrail")
 
 # These come with 429, as a rate limit does, but waiting does not help.
@@ -26,6 +27,9 @@ _REJECTED = re.compile(
     "|too_large|context_(length|size)|content_(filter|policy)|data_inspection",
     re.IGNORECASE,
 )
+# A 429 too, for one request that is larger than a whole minute's allowance.
+_NEVER_FITS = "Request too large for"
+_OVERFLOW = "The input is too long: shorten the context."  # in words that `is_overflow` knows
 _GEMINI_DELAY = re.compile(r"""retryDelay['"]: ['"](\d+(?:\.\d+)?)s""")
 
 
@@ -69,12 +73,16 @@ def check_finish(reason: str, *, has_text: bool, has_calls: bool) -> list[AtLimi
     if reason in FINISHED or (reason in _AT_LIMIT and has_text and not has_calls):
         return [] if reason in FINISHED else [AtLimit()]
     text = f"The reply was cut off (finish reason {reason!r})."
+    if reason in CONTEXT_FULL:
+        raise ModelError(f"{text} {_OVERFLOW}", transient=False)
     if reason in _AT_LIMIT:
         raise ModelError(f"{text} Raise max_tokens, or shorten the context.", transient=False)
     raise ModelError(text, transient=not _FILTERED.search(reason))
 
 
 def _with_status(text: str, status: int, retry_after: float | None) -> ModelError:
+    if _NEVER_FITS in text:
+        return ModelError(f"{text} {_OVERFLOW}", status=status, transient=False)
     if retry_after is None and (delay := _GEMINI_DELAY.search(text)):
         retry_after = float(delay[1])
     transient = is_transient_status(status) and not _has_no_quota(text)

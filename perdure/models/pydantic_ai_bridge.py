@@ -104,6 +104,8 @@ class Bridge:
         given = (response.provider_details or {}).get("finish_reason")
         if response.state != "complete":
             return ""
+        if given in failures.CONTEXT_FULL:  # to pydantic-ai, a length like any other
+            return str(given)
         if response.provider_url is None:  # a model in this process, which may give no reason
             return response.finish_reason or "stop"
         # For Chat Completions it makes up a "stop" when none came. Snowflake sends none.
