@@ -12,6 +12,8 @@ from perdure.actors.agent.model import ModelError, ModelRequest, ToolSchema
 from perdure.models.context import Medium, without_media, without_thinking
 from perdure.projections.media import UrlSource
 
+_SAMPLING = ("temperature", "top_p", "frequency_penalty", "presence_penalty")
+
 
 @dataclass(frozen=True)
 class Concession:
@@ -60,6 +62,17 @@ def _with_default_thinking(request: ModelRequest, _: str) -> ModelRequest:
     return with_options(request, thinking=None) if request.options.thinking is False else request
 
 
+def _without_reasoning(request: ModelRequest, _: str) -> ModelRequest:
+    """Reasoning that was asked for is not given up: the error says how to have it."""
+    options = request.options
+    asked = options.thinking or options.thinking_budget or options.reasoning_effort
+    return request if asked else with_options(request, reasoning_effort="none")
+
+
+def _with_default_sampling(request: ModelRequest, _: str) -> ModelRequest:
+    return with_options(request, **dict.fromkeys(_SAMPLING))
+
+
 def _with_past_tools(request: ModelRequest, _: str) -> ModelRequest:
     names = sorted({call.name for each in request.messages for call in each.tool_calls})
     if request.tools or not names:
@@ -101,6 +114,12 @@ CONCESSIONS = (
     Concession("without forcing a tool", r"tool.?choice|forc\w+ (tool|function)", _unforced),
     AFRESH,
     Concession("without turning thinking off", "thinking|reasoning", _with_default_thinking),
+    Concession("with reasoning off", "tools with reasoning_effort", _without_reasoning),
+    Concession(
+        "without sampling options",
+        rf"unsupported (parameter|value)\W+({'|'.join(_SAMPLING)})",
+        _with_default_sampling,
+    ),
     Concession(
         "with the tools of earlier calls",
         r"toolConfig|(define|without) \W?tools|tools\W* (param|must be)",

@@ -5,7 +5,7 @@ import re
 from collections.abc import AsyncGenerator
 from typing import TYPE_CHECKING, Any
 
-from perdure.actors.agent.model import ModelChunk, ModelRequest
+from perdure.actors.agent.model import ModelChunk, ModelError, ModelRequest
 from perdure.actors.agent.options import GenerateOptions
 from perdure.models.adapter import CONNECT_SECONDS, HttpAdapter, merged, present, wants_thinking
 from perdure.models.concessions import CONCESSIONS, is_forced
@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 
 _REASONER = re.compile(r"gpt-[5-9]|o\d")
 _MISTRAL = re.compile("(mi|mini|magi|dev|code)stral|(mi|pi|vo)xtral", re.IGNORECASE)
+_NEEDS_RESPONSES = re.compile(r"v1/responses|reasoning_effort\W+does not support\W+none")
 
 
 class OpenAIModel(HttpAdapter["AsyncOpenAI"]):
@@ -68,6 +69,13 @@ class OpenAIModel(HttpAdapter["AsyncOpenAI"]):
                     yield piece
         for piece in reply.finish():
             yield piece
+
+    def _classified(self, error: Exception) -> ModelError:
+        found = super()._classified(error)
+        if self.provider == "openai" and _NEEDS_RESPONSES.search(str(found)):
+            advice = f"For the Responses API, name the model 'pydantic-ai:openai:{self.name}'."
+            found.args = (f"{found} {advice}",)
+        return found
 
     def _body(self, request: ModelRequest) -> dict[str, Any]:
         options, messages = request.options, request.messages

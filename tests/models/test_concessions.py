@@ -140,3 +140,45 @@ async def test_thinking_that_was_refused_stays_out_and_later_thinking_goes_back(
     # The second signature holds only if all that came before it is as it was.
     assert following[: len(accepted)] == accepted
     assert following[len(accepted)]["content"][0]["signature"] == "second"
+
+
+NO_TOOLS = (
+    "Function tools with reasoning_effort are not supported for gpt-6 in /v1/chat/completions. "
+    "To use function tools, use /v1/responses or set reasoning_effort to 'none'."
+)
+ALWAYS_ON = "Unsupported value: 'reasoning_effort' does not support 'none' with this model."
+
+
+async def test_reasoning_that_nobody_asked_for_gives_way_to_tools(server):
+    server.will_refuse(400, NO_TOOLS)
+
+    body = await sent(server, OpenAIModel("gpt-6"), tools=[WEATHER])
+
+    assert (body["reasoning_effort"], len(body["tools"])) == ("none", 1)
+
+
+@pytest.mark.parametrize(
+    ("options", "refusals"),
+    [
+        ({"thinking": True}, [NO_TOOLS]),
+        ({"reasoning_effort": "high"}, [NO_TOOLS]),
+        ({}, [NO_TOOLS, ALWAYS_ON]),
+        ({"thinking": False}, [ALWAYS_ON, NO_TOOLS, ALWAYS_ON]),
+    ],
+)
+async def test_tools_with_reasoning_are_pointed_to_the_responses_api(server, options, refusals):
+    for refusal in refusals:
+        server.will_refuse(400, refusal)
+
+    error = await failure(OpenAIModel("gpt-6"), tools=[WEATHER], **options)
+
+    assert "'pydantic-ai:openai:gpt-6'" in str(error)
+    assert len(server.requests) == len(refusals)
+
+
+async def test_a_model_that_reasons_does_without_sampling_options(server, model):
+    server.will_refuse(400, "Unsupported value: 'temperature' does not support 0.2 with this model")
+
+    body = await sent(server, model, temperature=0.2, top_p=0.9, seed=1)
+
+    assert body.keys() & {"temperature", "top_p", "seed"} == {"seed"}
