@@ -139,7 +139,9 @@ class StandIn:
         if (id := path.removeprefix("/2025-09-10/sandboxes/")) not in self.machines:
             return 404, {"code": "ERR_NOT_FOUND"}
         if method == "DELETE":
-            await self.machines.pop(id).end()
+            await (machine := self.machines.pop(id)).end()
+            if machine.statuses == ["TERMINATED"]:  # still listed, but gone from the data plane
+                return 200, {"code": "ERROR", "message": "Sandbox not found"}
             return 200, {"code": "SUCCESS"}
         statuses = self.machines[id].statuses
         status = statuses.pop(0) if statuses[1:] else statuses[0]

@@ -117,6 +117,9 @@ class Service:
         # A refusal may come with HTTP 200, in the envelope.
         if response.is_success and _json(response).get("code", "SUCCESS") == "SUCCESS":
             return response
+        # So may a 404, for a sandbox that has ended. Only the words tell it.
+        if tolerated == 404 and "sandbox not found" in str(_json(response).get("message")).lower():
+            return None
         fix = advice(status, "Check the template, the mounts, region and base_url.")
         raise settings.error(
             f"AgentRun refused {method} {path} (HTTP {status}). {fix}", response.text
