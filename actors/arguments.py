@@ -7,7 +7,7 @@ from pydantic_core import from_json, to_json
 from perdure.actors import limits
 
 
-def the_rule() -> str:
+def json_rule() -> str:
     return f"one JSON object, nested at most {limits.in_force().json_depth} deep"
 
 

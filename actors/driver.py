@@ -17,7 +17,7 @@ from perdure.actors.supervisor.placement import host_name
 from perdure.actors.supervisor.supervisor import Supervisor
 from perdure.actors.telemetry import environment
 from perdure.actors.telemetry.metrics import Tally
-from perdure.actors.telemetry.monitor import Wishes
+from perdure.actors.telemetry.monitor import TelemetryConfig
 from perdure.actors.telemetry.traces import FLUSH_SECONDS
 from perdure.eventstore.errors import PerdureError, taken_over
 from perdure.eventstore.events import new_id
@@ -48,7 +48,7 @@ class Driver:
         self.router = Router(self._fleet, self._check_owner)
         self._embedded = embedded
         self._watcher = asyncio.create_task(self._watch_ray())
-        self._wishes: Wishes | None = None
+        self._telemetry: TelemetryConfig | None = None
         self._relay: asyncio.Task[None] | None = None
 
     @property
@@ -64,7 +64,7 @@ class Driver:
         self,
         agents: Mapping[str, object],
         needs: Mapping[str, Needs] = {},
-        wishes: Wishes | None = None,
+        telemetry: TelemetryConfig | None = None,
     ) -> None:
         """Takes each agent's name, and what its actors are to load."""
         self._fleet.spawn("supervisor", SUPERVISOR)
@@ -72,7 +72,7 @@ class Driver:
         for number in range(self._charter.settings.pool_size):
             self._fleet.spawn("session", host_name(number))
         # First, so that the turns that the agents take up are traced.
-        registering = [self._observe(wishes)] if wishes else []
+        registering = [self._observe(telemetry)] if telemetry else []
         registering += [self._register(n, e, needs.get(n, Needs())) for n, e in agents.items()]
         hint = asyncio.get_running_loop().call_later(SLOW_START_SECONDS, logger.warning, _WAITING)
         try:
@@ -110,7 +110,7 @@ class Driver:
                 if deposed or not (owner.alive or self._charter.detached):
                     await self._end_runtime(drain=not deposed)
                     return
-            if self._wishes:
+            if self._telemetry:
                 await self._ask_last(Supervisor.flush, 0)
         finally:
             for task in filter(None, (self._watcher, self._relay)):
@@ -130,16 +130,16 @@ class Driver:
     async def _ask_last(
         self, method: Callable[[Supervisor], Awaitable[None]], seconds: float
     ) -> None:
-        seconds += DRAIN_SLACK_SECONDS + (FLUSH_SECONDS if self._wishes else 0)
+        seconds += DRAIN_SLACK_SECONDS + (FLUSH_SECONDS if self._telemetry else 0)
         with contextlib.suppress(PerdureError, TimeoutError):
             async with asyncio.timeout(seconds):
                 await self.router.to_supervisor(lambda to: to.ask(method))
 
-    async def _observe(self, wishes: Wishes) -> None:
+    async def _observe(self, telemetry: TelemetryConfig) -> None:
         if provider := environment.own_provider():
             self._relay = asyncio.create_task(self._feed(provider))
-        await self.router.to_supervisor(lambda to: to.ask(Supervisor.observe, wishes))
-        self._wishes = wishes
+        await self.router.to_supervisor(lambda to: to.ask(Supervisor.observe, telemetry))
+        self._telemetry = telemetry
 
     async def _feed(self, provider: Any) -> None:
         from perdure.actors.telemetry.delivery import feed

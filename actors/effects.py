@@ -12,7 +12,7 @@ from perdure.projections.state import Backoff, CustomKind, Dispatch
 from perdure.projections.turns import Outcome
 
 
-class Reason(NamedTuple):
+class CallModel(NamedTuple):
     dispatch: Dispatch
     model_call_id: str
     purpose: Purpose
@@ -42,7 +42,7 @@ class RunTool(NamedTuple):
     answers: tuple[tuple[str, str], ...] = ()
 
 
-Effect = Reason | RunTool
+Effect = CallModel | RunTool
 
 
 class Fragment(NamedTuple):

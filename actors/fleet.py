@@ -9,7 +9,7 @@ Role = Literal["supervisor", "session", "agent"]
 
 SUPERVISOR = "supervisor"
 ROSTER = "roster"
-WISHES = "telemetry"
+TELEMETRY = "telemetry"
 
 
 class Fleet(ABC):

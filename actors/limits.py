@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, fields
 
 from perdure.actors.errors import ConfigurationError
+from perdure.actors.validation import whole
 
 DEEPEST_JSON = 128  # an event nests a value some more, and pydantic reads no deeper than 200
 
@@ -36,10 +37,7 @@ class Limits:
 
     def __post_init__(self) -> None:
         for each in fields(self):
-            if type(value := getattr(self, each.name)) is not int or value < 1:
-                raise ConfigurationError(
-                    f"The limit {each.name} must be a whole number from 1, not {value!r:.60}."
-                )
+            whole(getattr(self, each.name), f"The limit {each.name}", 1)
         if self.json_depth > DEEPEST_JSON:
             raise ConfigurationError(f"json_depth can be {DEEPEST_JSON} at most. Lower it.")
 

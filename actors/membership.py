@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from pydantic import BaseModel
 
-from perdure.actors import tidings
+from perdure.actors import notices
 from perdure.actors.agent.parcel import Parcel
 from perdure.actors.cluster import connection
 from perdure.actors.cluster.connection import Cluster, Embedded
@@ -20,7 +20,7 @@ from perdure.actors.fleet import ROSTER
 from perdure.actors.settings import ONE_OFF, STOP_NOTE, Charter, Settings
 from perdure.actors.supervisor.supervisor import SCAN_SECONDS
 from perdure.actors.telemetry import traces
-from perdure.actors.telemetry.monitor import Wishes
+from perdure.actors.telemetry.monitor import TelemetryConfig
 from perdure.eventstore.errors import PerdureError, StoreOwnedError
 from perdure.eventstore.events import new_id
 from perdure.eventstore.opening import Address
@@ -63,7 +63,7 @@ class Terms(NamedTuple):
     address: str | None
     take_over: bool
     temporary_store: bool
-    wishes: Wishes | None = None
+    telemetry: TelemetryConfig | None = None
     deploy: bool = True  # whether to replace agents that the runtime has already
 
 
@@ -98,20 +98,25 @@ async def take_part(
             driver.adopted = {each.name for each in parcels} & set(fleet.recall(ROSTER) or ())
             parcels = [each for each in parcels if each.name not in driver.adopted]
         await driver.register(
-            {each.name: each for each in parcels}, {e.name: e.needs for e in parcels}, terms.wishes
+            {each.name: each for each in parcels},
+            {e.name: e.needs for e in parcels},
+            terms.telemetry,
         )
         yield driver
 
 
 async def hold_alone(
-    store: EventStore, agents: list[str], settings: Settings, wishes: Wishes | None = None
+    store: EventStore,
+    agents: list[str],
+    settings: Settings,
+    telemetry: TelemetryConfig | None = None,
 ) -> Charter:
     """Claim a free store for a runtime that has no Ray, and that nobody can join."""
     async with store.ownership_lock():
         if (await store.owner()).alive:
             raise StoreOwnedError(f"A runtime holds the store {store.name}. Close that one first.")
         no_ray = Cluster("none: it is a LocalRuntime", "", None, outlives_drivers=False)
-        charter = await _claim(store, no_ray, Terms(settings, None, False, False, wishes))
+        charter = await _claim(store, no_ray, Terms(settings, None, False, False, telemetry))
         await store.hold(charter.generation)
         await _erase_one_offs(store, agents, charter.generation)
     return charter
@@ -207,7 +212,7 @@ async def _claim(store: EventStore, cluster: Cluster, terms: Terms) -> Charter:
         detached=cluster.outlives_drivers and not terms.temporary_store,
         settings=terms.settings._replace(max_pool_size=terms.settings.max_pool_size or most),
     )
-    if not (terms.wishes and terms.wishes.traces):
+    if not (terms.telemetry and terms.telemetry.traces):
         await traces.switch_off(store)
     return holder.charter(store, await store.claim(holder.model_dump_json()))
 
@@ -222,6 +227,6 @@ async def _erase_one_offs(store: EventStore, agents: list[str], generation: int)
                 logs += await children_of(store, log)
             # Children first: nothing runs yet, and after a crash here they can still be found.
             for log in reversed(logs):
-                await tidings.announce(store, log.key, log.id)
+                await notices.announce(store, log.key, log.id)
                 await store.delete(Fence(log.id, log.epoch, generation))
                 await traces.forget(store, log.id)

@@ -9,7 +9,7 @@ from perdure.actors import limits
 from perdure.actors.channel import RECONNECT_SECONDS, BrokenChannelError, Caller
 from perdure.actors.errors import MovedError, UnavailableError
 from perdure.actors.fleet import SUPERVISOR, Fleet
-from perdure.actors.session.commands import Errand, Update
+from perdure.actors.session.commands import ChildOrder, Update
 from perdure.actors.session.host import SessionHost
 from perdure.actors.supervisor.supervisor import Supervisor
 from perdure.eventstore.errors import PerdureError
@@ -53,8 +53,8 @@ class Router:
             )
         )
 
-    async def serve(self, key: SessionKey, errand: Errand) -> Outcome | None:
-        return await self.to_session(key, lambda host: host.ask(SessionHost.serve, key, errand))
+    async def serve(self, key: SessionKey, order: ChildOrder) -> Outcome | None:
+        return await self.to_session(key, lambda host: host.ask(SessionHost.serve, key, order))
 
     def check_open(self) -> None:
         if self._ended is not None:

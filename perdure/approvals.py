@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from perdure.actors.arguments import parse_arguments, the_rule
+from perdure.actors.arguments import json_rule, parse_arguments
 from perdure.actors.errors import InputError
 from perdure.actors.session.commands import Verdict
 from perdure.checks import checked_result, checked_text
@@ -46,7 +46,7 @@ def _checked_verdict(answer: Approve | Deny) -> Verdict:
         return Verdict(isinstance(answer, Approve), reason, None, rules)
     text = checked_result(answer.arguments, "arguments")
     if not isinstance(answer.arguments, dict) or (arguments := parse_arguments(text)) is None:
-        raise InputError(f"The arguments must be {the_rule()}.")
+        raise InputError(f"The arguments must be {json_rule()}.")
     return Verdict(True, reason, arguments, rules)
 
 

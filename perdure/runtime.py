@@ -17,8 +17,9 @@ from perdure.actors.errors import ConfigurationError, InputError, closed_error
 from perdure.actors.limits import Limits
 from perdure.actors.membership import Terms, take_part
 from perdure.actors.settings import ONE_OFF, Placement, Settings
-from perdure.actors.telemetry.monitor import Wishes
+from perdure.actors.telemetry.monitor import TelemetryConfig
 from perdure.actors.text import storable
+from perdure.actors.validation import whole
 from perdure.checks import Input, checked_id, checked_session_id, checked_store
 from perdure.eventstore.codec import Codec
 from perdure.eventstore.events import new_id, now_ms
@@ -82,11 +83,7 @@ class AsyncRuntime:
         settings = Settings(placement, pool_size, idle_seconds, grace_seconds, limits)
         _check_settings(settings)
         if max_pool_size is not None:
-            if not isinstance(max_pool_size, int) or max_pool_size < pool_size:
-                raise ConfigurationError(
-                    f"max_pool_size must be a whole number from pool_size ({pool_size}), "
-                    f"not {max_pool_size!r}."
-                )
+            whole(max_pool_size, "max_pool_size", pool_size)
             settings = settings._replace(max_pool_size=max_pool_size)
         self._agents = _checked_agents(agents)
         self._family = _checked_agents(with_descendants(self._agents))
@@ -100,7 +97,7 @@ class AsyncRuntime:
         """Open the store, start or join its runtime, and let open turns continue."""
         if self._started is not None:
             return
-        self._terms = self._terms._replace(wishes=Wishes.here())
+        self._terms = self._terms._replace(telemetry=TelemetryConfig.here())
         try:
             self._started = await self._enter()
             await self._warn_of_waiting_turns()
@@ -221,8 +218,7 @@ def _check_settings(settings: Settings) -> None:
         raise ConfigurationError("limits is a Limits, such as Limits(queue_length=10).")
     if placement not in get_args(Placement):
         raise ConfigurationError(f"placement is 'pooled' or 'dedicated', not {placement!r}.")
-    if not isinstance(pool_size, int) or pool_size < 1:
-        raise ConfigurationError(f"pool_size must be a whole number from 1, not {pool_size!r}.")
+    whole(pool_size, "pool_size", 1)
     if not isinstance(idle, int | float) or not 0 < idle < math.inf:
         raise ConfigurationError(f"idle_seconds must be a number above 0, not {idle!r}.")
     if not isinstance(grace, int | float) or not 0 <= grace < math.inf:

@@ -7,7 +7,7 @@ from contextlib import aclosing
 from typing import Any, Self
 
 from perdure import following, nesting, reading
-from perdure.actors import limits, tidings
+from perdure.actors import limits, notices
 from perdure.actors.agent.agent import Agent
 from perdure.actors.agent.capabilities import Bundle, Capability, reducers_of, state_in
 from perdure.actors.agent.context import name_of
@@ -268,7 +268,7 @@ class AsyncSession:
             raise StateError("This session has no finished turn to fork from.")
         fork = cmd.Fork(self._key, log.id, through)
         await send(self._driver, key, fork, f"fork:{log.id}:{through}")
-        await tidings.announce(self._store, key, log.id, forked=True)
+        await notices.announce(self._store, key, log.id, forked=True)
         return AsyncSession(self._driver, key, self._user, self._definition)
 
     async def delete(self) -> bool:

@@ -13,7 +13,7 @@ from perdure.eventstore.events import Data, Entry
 from perdure.eventstore.store import EventStore
 from perdure.projections import events as ev
 from perdure.projections.items import STEP_STARTS, Item, Items
-from perdure.projections.messages import INPUT_KIND, Usage
+from perdure.projections.messages import Usage
 from perdure.projections.transcript import WITH_MESSAGE, WorkingContext, added_by
 from perdure.projections.turns import TurnState, Waiting, stated_by
 
@@ -147,7 +147,7 @@ class Changes:
                 calls = chunk.tool_calls
                 name = calls[0].name if calls else ""
                 if self._streamed.get(id) == name:
-                    return AppendText(id=id, text=calls[0].arguments if calls else chunk.text)
+                    return AppendText(id=id, text=calls[0].input_json if calls else chunk.text)
                 self._streamed[id] = name
         return PutItem(item=self._items[id]) if id in self._items else DropItem(id=id)
 
@@ -173,7 +173,7 @@ def _session_changes(entry: Entry) -> Iterator[Change]:
     match entry.payload:
         case ev.InputReceived(message=message):
             yield AddWaiting(input=Waiting._of(message, entry.turn_id))
-        case ev.UserMessage(message=message) if INPUT_KIND in message.metadata:
+        case ev.UserMessage(message=message) if message.input_kind:
             yield DropWaiting(id=message.id)
         case ev.TurnStarted() | ev.TurnCancelled() if entry.turn_id and not entry.run_id:
             yield DropWaiting(id=entry.turn_id)

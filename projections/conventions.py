@@ -76,7 +76,7 @@ def _part(block: Block) -> dict[str, Any]:
     if block.type == "thinking":
         return {"type": "reasoning", "content": cropped(block.thinking)}
     if block.type == "tool_use":
-        arguments = cropped(block.arguments)
+        arguments = cropped(block.input_json)
         return {"type": "tool_call", "id": block.id, "name": block.name, "arguments": arguments}
     if block.type == "tool_result":
         return {"type": "tool_call_response", "id": block.id, "response": cropped(block.text)}

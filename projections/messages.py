@@ -77,7 +77,7 @@ class ToolUse(Data):
     provider_data: dict[str, Any] | None = Field(default=None, exclude_if=not_)
 
     @property
-    def arguments(self) -> str:
+    def input_json(self) -> str:
         """The arguments as text, whether or not they are complete and valid."""
         return to_json(self.input).decode() if self.content is None else self.content
 
@@ -140,6 +140,11 @@ class Message(Content):
     timestamp: int = 0
     """Milliseconds since the epoch."""
     usage: Usage | None = None
+
+    @property
+    def input_kind(self) -> InputKind | None:
+        """`steer`, `inject`, or `hint` from the agent's code. None for any other message."""
+        return self.metadata.get(INPUT_KIND)
 
     @classmethod
     def user(cls, *content: str | Part) -> Self:

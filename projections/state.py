@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from perdure.eventstore.events import Entry
 from perdure.projections import events as ev
 from perdure.projections import family
-from perdure.projections.messages import INPUT_KIND, Message, ToolUse, Usage
+from perdure.projections.messages import Message, ToolUse, Usage
 from perdure.projections.permissions import Rule
 from perdure.projections.transcript import WITH_MESSAGE, added_by
 
@@ -188,7 +188,7 @@ class SessionState(NamedTuple):
 
     @property
     def steered(self) -> bool:
-        return any(each.metadata.get(INPUT_KIND) in ("steer", "hint") for each in self.inputs)
+        return any(each.input_kind in ("steer", "hint") for each in self.inputs)
 
 
 def evolve(state: SessionState, entry: Entry) -> SessionState:

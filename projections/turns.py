@@ -8,7 +8,7 @@ from pydantic_core import from_json
 from perdure.eventstore.events import Data, Entry
 from perdure.eventstore.store import EventStore
 from perdure.projections import events as ev
-from perdure.projections.messages import INPUT_KIND, InputKind, Message, Usage
+from perdure.projections.messages import InputKind, Message, Usage
 from perdure.projections.replay import replay
 from perdure.projections.state import SessionState, Turn
 from perdure.projections.transcript import transcript
@@ -36,11 +36,11 @@ class Waiting(Data):
 
     @classmethod
     def _of(cls, message: Message | None, turn_id: str | None) -> Self:
-        if message is None or INPUT_KIND not in message.metadata:
+        if message is None or not message.input_kind:
             assert turn_id is not None
             text = message.text if message else ""
             return cls(id=turn_id, kind="submit", turn_id=turn_id, text=text)
-        kind = message.metadata[INPUT_KIND]
+        kind = message.input_kind
         turn_id = None if kind == "inject" else turn_id
         return cls(id=message.id, kind=kind, turn_id=turn_id, text=message.text)
 

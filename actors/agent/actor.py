@@ -6,7 +6,7 @@ import threading
 from typing import Any
 
 from perdure.actors import limits
-from perdure.actors.agent import strays
+from perdure.actors.agent import subprocesses
 from perdure.actors.agent.definition import Definition
 from perdure.actors.agent.isolation import Isolation
 from perdure.actors.agent.parcel import Parcel, dies_loading, unpack
@@ -24,11 +24,11 @@ class AgentActor(Actor):
         self._name = name
         self._parcel: Parcel = self._fleet.recall(name)
         self._isolation = Isolation(self._fleet, name, self._parcel)
-        strays.kill_marked(name)
-        strays.hide_sockets()
+        subprocesses.kill_marked(name)
+        subprocesses.hide_sockets()
         agent = self._load()
         tools.provide()
-        strays.mark_children(name)
+        subprocesses.mark_children(name)
         loop = (asyncio.get_running_loop(), threading.current_thread())
         threading.Thread(target=_keep_running, args=loop, daemon=True).start()
         return AgentWorker(agent, store, charter.settings, self._isolation.run)

@@ -14,7 +14,7 @@ from perdure.actors.agent.definition import Definition, Tools
 from perdure.actors.agent.hooks import HookError, PreActing
 from perdure.actors.agent.preparing import Stopped
 from perdure.actors.agent.tools import Tool
-from perdure.actors.arguments import parse_arguments, the_rule
+from perdure.actors.arguments import json_rule, parse_arguments
 from perdure.actors.effects import Requested, Ruling
 from perdure.actors.text import as_text, brief, describe_error, excerpt, problems
 from perdure.projections.events import HookDecided
@@ -42,7 +42,7 @@ async def admit(
             return refusal(call, f"The tool was not run. {error}")
     if tool._delegate:  # no function will look at its arguments
         try:
-            tool._arguments(call.arguments)
+            tool._arguments(call.input_json)
         except ValidationError as error:
             return refusal(call, wrong_arguments(error))
     if ruling is None or ruling.behavior == "ask":
@@ -56,7 +56,7 @@ def unfit(call: ToolUse, tools: Tools) -> str | None:
         known = ", ".join(tools) or "none"
         return f"There is no tool named {call.name!r:.200}. Available tools: {known}."
     if call.content is not None:
-        return f"The tool was not run: its arguments must be {the_rule()}."
+        return f"The tool was not run: its arguments must be {json_rule()}."
     return None
 
 
@@ -90,7 +90,7 @@ async def rule_on(
 
     try:
         try:
-            arguments = tool._arguments(call.arguments)
+            arguments = tool._arguments(call.input_json)
         except ValidationError as error:
             return _error(wrong_arguments(error))  # nobody is asked about a call that cannot run
         ruling = await permissions._rule_on(tool, arguments, remembered, own_check, prior)
@@ -126,7 +126,7 @@ async def _ask_hooks(
     if stop is not None:
         raise Stopped(stop)
     if (arguments := parse_arguments(as_text(event.arguments))) is None:
-        raise HookError(f"A hook must leave the arguments as {the_rule()}.")
+        raise HookError(f"A hook must leave the arguments as {json_rule()}.")
     call = call.model_copy(update={"input": arguments})
     by = f"hook {changed_by[-1]}"
     if (reason := event._says("deny")) is not None:

@@ -139,18 +139,18 @@ class PostActing(Decidable):
 
 
 @dataclass(slots=True)
-class ModelChunk(HookEvent):
+class ChunkEvent(HookEvent):
     text: str
     kind: Literal["text", "thinking", "arguments"]
 
 
 @dataclass(slots=True)
-class ReasoningChunk(ModelChunk):
+class ReasoningChunk(ChunkEvent):
     """More of a reply, not yet committed."""
 
 
 @dataclass(slots=True)
-class SummaryChunk(ModelChunk):
+class SummaryChunk(ChunkEvent):
     """More of a summary, not yet committed."""
 
 

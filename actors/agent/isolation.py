@@ -8,7 +8,7 @@ import ray
 from ray.exceptions import RayError, RayTaskError, RuntimeEnvSetupError, TaskUnschedulableError
 
 from perdure.actors import limits
-from perdure.actors.agent import strays
+from perdure.actors.agent import subprocesses
 from perdure.actors.agent.admission import unfit
 from perdure.actors.agent.context import Line, ToolContext
 from perdure.actors.agent.custom import Ledger
@@ -24,7 +24,7 @@ from perdure.actors.text import as_text, describe_error
 from perdure.projections.messages import ToolUse
 
 
-class _Errand(NamedTuple):
+class _IsolatedCall(NamedTuple):
     parcel: Parcel
     actor: Any
     tag: str
@@ -58,7 +58,7 @@ class Isolation:
         key, options = context.idempotency_key, attempt.tool._ray_options
         tag = f"{self._actor}/{key}/{attempt.number}/"
         try:
-            errand = _Errand(
+            isolated = _IsolatedCall(
                 self._parcel,
                 self._fleet.handle(self._actor),
                 tag,
@@ -73,7 +73,7 @@ class Isolation:
                 SCENE.get(),
                 cloudpickle.dumps(context._ledger.committed),
             )
-            task = self._fleet.run_task(options, _run_alone, errand)
+            task = self._fleet.run_task(options, _run_alone, isolated)
         except Exception as error:
             return _not_run(error)
         self._lines[key] = line = context._line
@@ -93,7 +93,7 @@ class Isolation:
         finally:
             if self._lines.get(key) is line:
                 del self._lines[key]
-        await asyncio.to_thread(strays.kill_marked, tag)
+        await asyncio.to_thread(subprocesses.kill_marked, tag)
         return ran
 
 
@@ -101,33 +101,37 @@ def _not_run(error: Exception) -> Failed:
     return Failed(f"This attempt did not run. {describe_error(error)}")
 
 
-def _run_alone(errand: _Errand) -> Ran:
-    strays.hide_sockets()
+def _run_alone(isolated: _IsolatedCall) -> Ran:
+    subprocesses.hide_sockets()
     show_log_ids()
-    with limits.applied(errand.bounds):
-        ran = asyncio.run(_run_here(errand))
+    with limits.applied(isolated.bounds):
+        ran = asyncio.run(_run_here(isolated))
     # An exception may not survive pickling.
     return ran._replace(error=None) if isinstance(ran, Failed) else ran
 
 
-async def _run_here(errand: _Errand) -> Ran:
+async def _run_here(isolated: _IsolatedCall) -> Ran:
     try:
-        agent = unpack(errand.parcel, errand.runtime_env)
+        agent = unpack(isolated.parcel, isolated.runtime_env)
     except ConfigurationError as error:
         return _not_run(error)
     tool_spans.provide()
-    strays.mark_children(errand.tag)
+    subprocesses.mark_children(isolated.tag)
     try:
-        ledger = Ledger(agent.reducers, cloudpickle.loads(errand.states))
-        facts = (errand.session_id, errand.turn_id, errand.user, await agent.deps(), ledger)
-        context = ToolContext(*facts, errand.call.id, errand.key, _Relay(errand.actor, errand.key))
-        tools = await agent.tools(context, errand.call.name)
-        if problem := unfit(errand.call, tools):
+        ledger = Ledger(agent.reducers, cloudpickle.loads(isolated.states))
+        facts = (isolated.session_id, isolated.turn_id, isolated.user, await agent.deps(), ledger)
+        context = ToolContext(
+            *facts, isolated.call.id, isolated.key, _Relay(isolated.actor, isolated.key)
+        )
+        tools = await agent.tools(context, isolated.call.name)
+        if problem := unfit(isolated.call, tools):
             return Failed(problem)
-        tool = tools[errand.call.name]
-        assert errand.scene is not None
-        with acting_in(errand.scene):
-            attempt = Attempt(tool, errand.call, agent.policy(tool), errand.number, agent.is_plan)
+        tool = tools[isolated.call.name]
+        assert isolated.scene is not None
+        with acting_in(isolated.scene):
+            attempt = Attempt(
+                tool, isolated.call, agent.policy(tool), isolated.number, agent.is_plan
+            )
             return await run(attempt, context)
     except HookError as error:
         return _not_run(error)

@@ -9,7 +9,7 @@ from typing import Any
 
 from perdure.actors import limits
 from perdure.actors.agent.jobs import Job
-from perdure.actors.arguments import parse_arguments, the_rule
+from perdure.actors.arguments import json_rule, parse_arguments
 from perdure.actors.effects import RunTool
 from perdure.actors.text import as_text, brief
 
@@ -54,7 +54,7 @@ class JobLine:
         if not (question := brief(as_text(question)).strip()):
             raise ValueError("The question is blank.")
         if schema is not None and (schema := parse_arguments(as_text(schema))) is None:
-            raise ValueError(f"A question's schema must be {the_rule()}.")
+            raise ValueError(f"A question's schema must be {json_rule()}.")
         async with self._one_question:
             if (answer := self._answer(question)) is not None:
                 return answer

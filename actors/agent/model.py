@@ -1,8 +1,12 @@
 """What perdure needs of a language model."""
 
+import math
 import re
-from collections.abc import AsyncIterator, Iterator, Sequence
+import time
+from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
+from email.utils import mktime_tz, parsedate_tz
 from typing import Any, Protocol, runtime_checkable
 
 from perdure.actors.agent.options import GenerateOptions
@@ -88,9 +92,10 @@ def is_transient_status(status: object) -> bool:
 # Providers have no common code for it. These are the words of OpenAI, vLLM and OpenRouter;
 # xAI; Anthropic and Bedrock; Gemini; DashScope; llama.cpp and Ollama.
 _OVERFLOW = re.compile(
-    "context[_ ]length[_ ]exceeded|maximum (context|prompt) length|exceeds the context (window|length)"
-    "|(prompt|input) is too long|request_too_large|exceed context limit"
-    "|input token count.{0,40} exceeds|range of input length|exceeds the available context size",
+    "context[_ ]length[_ ]exceeded|maximum (context|prompt) length"
+    "|exceeds the context (window|length)|(prompt|input) is too long|request_too_large"
+    "|exceed context limit|input token count.{0,40} exceeds|range of input length"
+    "|exceeds the available context size",
     re.IGNORECASE,
 )
 
@@ -111,3 +116,14 @@ class Model(Protocol):
     def stream(self, request: ModelRequest) -> AsyncIterator[ModelChunk] | Iterator[ModelChunk]:
         """Yield one reply, and raise if it is incomplete. A plain generator runs in a thread."""
         ...
+
+
+def retry_after_in(headers: Mapping[str, str]) -> float | None:
+    for name, per_second in (("retry-after-ms", 1000), ("retry-after", 1)):
+        with suppress(ValueError):
+            if 0 <= (seconds := float(headers.get(name, "")) / per_second) < math.inf:
+                return seconds
+    with suppress(ValueError, OverflowError):
+        if date := parsedate_tz(headers.get("retry-after", "")):
+            return max(mktime_tz(date) - time.time(), 0)
+    return None

@@ -1,7 +1,6 @@
 """How a model is asked, and how calls are timed and retried. Unset fields inherit one by one."""
 
 import inspect
-import math
 from collections.abc import Callable
 from typing import Annotated, Any, Self, TypeVar
 
@@ -81,15 +80,6 @@ def inheriting(options: OptionsT, defaults: OptionsT | None) -> OptionsT:
         if value is not None
     }
     return defaults.model_copy(update=own)
-
-
-def check_seconds(value: object, what: str) -> float | None:
-    """None for never."""
-    if value is None or value == math.inf:
-        return None
-    if isinstance(value, bool) or not isinstance(value, int | float) or not 0 < value < 1e10:
-        raise ConfigurationError(f"{what} is a number of seconds above 0, not {value!r:.60}.")
-    return value
 
 
 def check_sync(function: object, what: str) -> None:

@@ -10,7 +10,7 @@ from pydantic import TypeAdapter, ValidationError
 from pydantic_core import from_json, to_json
 
 from perdure.actors.agent.model import ToolSchema
-from perdure.actors.arguments import is_within, parse_arguments, the_rule
+from perdure.actors.arguments import is_within, json_rule, parse_arguments
 from perdure.actors.errors import ConfigurationError
 from perdure.actors.text import describe_error, excerpt, problems
 
@@ -69,7 +69,7 @@ class Output:
     def from_arguments(self, raw: str) -> str:
         """The value's JSON. Raises `ValueError`, whose message is for the model."""
         if (arguments := parse_arguments(raw)) is None:
-            raise ValueError(f"The arguments must be {the_rule()}.")
+            raise ValueError(f"The arguments must be {json_rule()}.")
         if self._wrapped and "value" not in arguments:
             raise ValueError("The answer belongs in the argument `value`.")
         return self.from_text(to_json(arguments["value"] if self._wrapped else arguments).decode())

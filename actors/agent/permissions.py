@@ -12,12 +12,12 @@ from typing import Any, Literal, get_args
 
 from pydantic_core import to_jsonable_python
 
-from perdure.actors.agent.options import check_seconds
 from perdure.actors.agent.toolkit import META_TOOL
 from perdure.actors.agent.tools import Tool
 from perdure.actors.effects import Ruling
 from perdure.actors.errors import ConfigurationError
 from perdure.actors.text import as_text
+from perdure.actors.validation import check_seconds
 from perdure.projections.permissions import Behavior, Rule
 
 Mode = Literal["default", "accept_edits", "explore", "bypass", "dont_ask"]

@@ -5,9 +5,9 @@ from typing import Any
 
 from perdure.actors.agent.context import Context
 from perdure.actors.agent.hooks import Compactable, HookError, Hooks, PreCall, PreModel
-from perdure.actors.agent.memory import Memory
 from perdure.actors.agent.options import GenerateOptions
-from perdure.actors.effects import Reason
+from perdure.actors.agent.session_view import SessionView
+from perdure.actors.effects import CallModel
 from perdure.actors.media import detach
 from perdure.actors.text import describe_error, storable
 from perdure.eventstore.events import Payload, new_id
@@ -23,13 +23,13 @@ class Preparation:
     def __init__(
         self,
         hooks: Hooks,
-        memory: Memory,
-        effect: Reason,
+        view: SessionView,
+        effect: CallModel,
         context: Context,
         record: Callable[[tuple[Payload, ...]], None],
     ) -> None:
         self._hooks = hooks
-        self._memory = memory
+        self._view = view
         self._effect = effect
         self._context = context
         self._record = record
@@ -37,7 +37,7 @@ class Preparation:
 
     async def screened(self) -> list[Message]:
         """The working context, once PreCall hooks have seen what is new in it."""
-        stop = self._memory.stop
+        stop = self._view.stop
         # Also when the turn is about to stop: later turns send what was steered into this one.
         messages = await self._screen()
         if stop and stop.turn_id == self._effect.turn_id:
@@ -46,14 +46,14 @@ class Preparation:
         return messages
 
     async def _screen(self) -> list[Message]:
-        memory, messages = self._memory, self._memory.messages
-        earlier = memory.decisions.get("PreCall")
+        view, messages = self._view, self._view.messages
+        earlier = view.decisions.get("PreCall")
         begins = not self._effect.steps and not (
             earlier and earlier.turn_id == self._effect.turn_id
         )
-        if PreCall not in self._hooks or not (begins or memory.unscreened):
+        if PreCall not in self._hooks or not (begins or view.unscreened):
             return messages
-        kept = messages[: len(messages) - memory.unscreened]
+        kept = messages[: len(messages) - view.unscreened]
         new = messages[len(kept) :]
         event = PreCall(self._context, list(new))
         changed_by = await self._hooks.decide(event)
@@ -71,7 +71,7 @@ class Preparation:
 
     async def compacted(self, point: type[Compactable], messages: list[Message]) -> list[Message]:
         """The same list if hooks leave it alone. They are asked at most once after they acted."""
-        earlier = self._memory.decisions.get(point.__name__)
+        earlier = self._view.decisions.get(point.__name__)
         if point not in self._hooks or (earlier and earlier.run_id == self._effect.run_id):
             return messages
         event = point(self._context, tuple(messages))
@@ -94,7 +94,7 @@ class Preparation:
         """Change the request as this step's hooks decide, or decided before."""
         if type(event) not in self._hooks:
             return
-        earlier = self._memory.decisions.get(type(event).__name__)
+        earlier = self._view.decisions.get(type(event).__name__)
         # A resume asks again: the earlier decision may be why the turn failed.
         if earlier and earlier.run_id == self._effect.run_id:
             assert isinstance(earlier.payload, HookDecided)

@@ -6,17 +6,17 @@ from perdure.actors.agent import hooks
 from perdure.actors.agent.context import Context
 from perdure.actors.agent.definition import Definition, Tools
 from perdure.actors.agent.jobs import Job
-from perdure.actors.agent.memory import Memory
 from perdure.actors.agent.model import ModelRequest, is_overflow
 from perdure.actors.agent.options import GenerateOptions
 from perdure.actors.agent.output import OUTPUT_TOOL, REMINDER, Output
 from perdure.actors.agent.planning import PlanError, PlanRequest
 from perdure.actors.agent.preparing import Preparation, Stopped
-from perdure.actors.agent.replying import Verdict
+from perdure.actors.agent.replying import ReplyHandler
 from perdure.actors.agent.services import AgentServices
+from perdure.actors.agent.session_view import SessionView
 from perdure.actors.agent.streaming import describe_failure, stream_reply
-from perdure.actors.effects import Fragment, ModelFailed, Reason, Replied, Retry
-from perdure.projections.messages import INPUT_KIND, Message, Text
+from perdure.actors.effects import CallModel, Fragment, ModelFailed, Replied, Retry
+from perdure.projections.messages import Message, Text
 from perdure.projections.permissions import Rule
 
 SUMMARY_PROMPT = (
@@ -29,20 +29,20 @@ class Step:
     def __init__(
         self,
         agent: Definition,
-        memory: Memory,
-        effect: Reason,
+        view: SessionView,
+        effect: CallModel,
         context: Context,
         services: AgentServices,
         remembered: Sequence[Rule],
         job: Job,
     ) -> None:
         self._agent = agent
-        self._memory = memory
+        self._view = view
         self._effect = effect
         self._context = context
         self._services = services
         self._job = job
-        self._preparation = Preparation(agent.hooks, memory, effect, context, job.record)
+        self._preparation = Preparation(agent.hooks, view, effect, context, job.record)
         self._summing_up = effect.purpose == "SUMMARY"
         self._model = min(effect.backoff.fallback, len(agent.models) - 1)
         self._policy = agent.policies[self._model]
@@ -51,7 +51,7 @@ class Step:
             self._output and self._output.schema == schema
         ):
             self._output = Output.of_schema(schema)
-        self._verdict = Verdict(agent, effect, context, remembered, self._output)
+        self._verdict = ReplyHandler(agent, effect, context, remembered, self._output)
 
     async def run(self) -> Replied | Retry | ModelFailed:
         """Raises `HookError`."""
@@ -84,10 +84,10 @@ class Step:
         return None
 
     def _latest_hint(self) -> str:
-        for message in reversed(self._memory.messages):
+        for message in reversed(self._view.messages):
             if message.role != "user":
                 break
-            if message.metadata.get(INPUT_KIND) == "hint":
+            if message.input_kind == "hint":
                 return message.text
         return ""
 
@@ -95,7 +95,7 @@ class Step:
         agent, context, preparation = self._agent, self._context, self._preparation
         self._services.messages = messages = await preparation.screened()
         self._services.messages = messages = await preparation.compacted(hooks.PreContext, messages)
-        messages = self._memory.windowed(messages)
+        messages = self._view.windowed(messages)
         tools = {} if self._summing_up else await agent.tools(context)
         instructions = await agent.instructions(context)
         if self._summing_up:
@@ -113,7 +113,7 @@ class Step:
             schemas.append(self._output.tool)
             instructions = f"{instructions}\n\n{REMINDER}".lstrip()
         options = self._with_tool_choice(options, [each.name for each in schemas])
-        messages = list(await self._memory.with_media(event.messages))
+        messages = list(await self._view.with_media(event.messages))
         if instructions:
             system = Message(id="instructions", role="system", content=(Text(text=instructions),))
             messages.insert(0, system)

@@ -12,7 +12,7 @@ from perdure.actors.agent.definition import Definition, Tools
 from perdure.actors.agent.output import OUTPUT_TOOL, REMINDER, Output
 from perdure.actors.agent.preparing import Stopped
 from perdure.actors.arguments import parse_arguments
-from perdure.actors.effects import Reason, Replied, Requested
+from perdure.actors.effects import CallModel, Replied, Requested
 from perdure.actors.text import describe_error
 from perdure.projections.events import HookDecided
 from perdure.projections.messages import STRUCTURED_OUTPUT, Message, Text, ToolUse, Usage
@@ -23,11 +23,11 @@ class _SentBack(Exception):
     """Holds the reply, and what the model is told of it."""
 
 
-class Verdict:
+class ReplyHandler:
     def __init__(
         self,
         agent: Definition,
-        effect: Reason,
+        effect: CallModel,
         context: Context,
         remembered: Sequence[Rule],
         output: Output | None,
@@ -73,8 +73,8 @@ class Verdict:
         try:
             if answer is None:
                 return reply.with_text(self._output.from_text(reply.text))
-            reply = reply.with_text(answer.arguments)
-            return reply.with_text(self._output.from_arguments(answer.arguments))
+            reply = reply.with_text(answer.input_json)
+            return reply.with_text(self._output.from_arguments(answer.input_json))
         except ValueError as error:
             raise _SentBack(reply, f"{error} {REMINDER}") from None
 
@@ -147,7 +147,7 @@ def _checked(changed: object, original: Message) -> Message:
         reply = Message.model_validate_json(changed.model_dump_json(warnings="error"))
         if reply.media or reply.tool_results or len(reply.tool_calls) > limits.CALLS_PER_REPLY:
             raise ValueError(f"It may hold text, thinking and {limits.CALLS_PER_REPLY} tool calls.")
-        if any(parse_arguments(each.arguments) is None for each in reply.tool_calls if each.input):
+        if any(parse_arguments(each.input_json) is None for each in reply.tool_calls if each.input):
             raise ValueError("A call's arguments are nested too deeply.")
     except ValueError as error:
         raise hooks.HookError(f"A hook's reply cannot be stored: {describe_error(error)}") from None

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from perdure.actors import limits
-from perdure.actors.agent.model import ModelError, is_transient_status
+from perdure.actors.agent.model import ModelError, is_transient_status, retry_after_in
 from perdure.actors.agent.options import ExecutionConfig
 from perdure.actors.agent.tools import OutcomeUnknown
 
@@ -47,8 +47,9 @@ class Policy:
 
 def _retry_after(error: Any) -> float:
     """What the service asked for, as a `ModelError` or an HTTP client's error tells it."""
-    with contextlib.suppress(AttributeError, KeyError, TypeError, ValueError):
-        seconds = float(getattr(error, "retry_after", 0) or error.response.headers["retry-after"])
+    with contextlib.suppress(AttributeError, TypeError, ValueError):
+        asked = getattr(error, "retry_after", 0) or retry_after_in(error.response.headers)
+        seconds = float(asked or 0)
         return 0 if math.isnan(seconds) else seconds
     return 0
 

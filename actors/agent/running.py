@@ -58,7 +58,7 @@ async def run(attempt: Attempt, context: ToolContext) -> Ran:
     value, error = None, None
     try:
         try:
-            bound = attempt.tool._bind(attempt.call.arguments, context)
+            bound = attempt.tool._bind(attempt.call.input_json, context)
         except ValidationError as wrong:
             return Failed(wrong_arguments(wrong))
         if attempt.tool.external:

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 
 from perdure.actors.agent.custom import Ledger
 from perdure.actors.agent.definition import Definition, name_of, options_of
-from perdure.actors.agent.memory import Memory
 from perdure.actors.agent.model import Model, ModelError, ModelRequest, is_overflow
 from perdure.actors.agent.retries import Policy
+from perdure.actors.agent.session_view import SessionView
 from perdure.actors.agent.streaming import describe_failure, stream_reply
 from perdure.actors.effects import Order
 from perdure.actors.errors import ConfigurationError
@@ -18,11 +18,13 @@ from perdure.projections.messages import Message
 
 
 class AgentServices:
-    def __init__(self, agent: Definition, memory: Memory, store: EventStore, order: Order) -> None:
+    def __init__(
+        self, agent: Definition, view: SessionView, store: EventStore, order: Order
+    ) -> None:
         self._agent = agent
         self.store, self.key, self.log_id = store, order.key, order.log_id
-        self.messages: Sequence[Message] = memory.messages
-        self.media = memory.stored_media
+        self.messages: Sequence[Message] = view.messages
+        self.media = view.stored_media
 
     async def generate(
         self, prompt: Sequence[Message], model: Model | None, purpose: str, ledger: Ledger

@@ -16,7 +16,7 @@ from perdure.actors.agent.model import (
     ThinkingChunk,
     ToolCallChunk,
 )
-from perdure.actors.arguments import parse_arguments, the_rule
+from perdure.actors.arguments import json_rule, parse_arguments
 from perdure.actors.effects import Fragment
 from perdure.actors.text import as_text, brief, describe_error, error_detail, storable
 from perdure.projections.messages import (
@@ -143,7 +143,7 @@ def _whole(block: _Partial) -> Block:
         return Text(text=text)
     data = None
     if block.provider_data and (data := parse_arguments(as_text(block.provider_data))) is None:
-        raise ValueError(f"A model's provider_data must be {the_rule()}.")
+        raise ValueError(f"A model's provider_data must be {json_rule()}.")
     if block.kind is Thinking:
         return Thinking(thinking=text, provider_data=data)
     id, name = block.shape.call_id or "", block.shape.name

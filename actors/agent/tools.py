@@ -9,10 +9,11 @@ from typing import Any, Generic, ParamSpec, TypedDict, TypeVar, Unpack, overload
 from perdure.actors.agent.context import ToolContext
 from perdure.actors.agent.decorated import Decorated
 from perdure.actors.agent.model import ToolSchema
-from perdure.actors.agent.options import ExecutionConfig, check_seconds, inheriting
+from perdure.actors.agent.options import ExecutionConfig, inheriting
 from perdure.actors.agent.signature import GivenSignature, Signature, without_presets
 from perdure.actors.errors import ConfigurationError
 from perdure.actors.text import describe_error
+from perdure.actors.validation import check_seconds
 from perdure.projections.family import Delegate
 
 P = ParamSpec("P")

@@ -2,7 +2,7 @@
 
 from itertools import takewhile
 
-from perdure.projections.messages import INPUT_KIND, Message
+from perdure.projections.messages import Message
 
 
 def window_of(messages: list[Message], count: int) -> list[Message]:
@@ -18,12 +18,12 @@ def window_of(messages: list[Message], count: int) -> list[Message]:
     start = len(rest) - count + len(request)
     latest = replies[-1] if replies else max(min(start, len(rest) - 1), 0)
     first = next((at for at in replies if at > start), latest)
-    said = [each for each in rest[:first] if each.metadata.get(INPUT_KIND) in ("steer", "inject")]
+    said = [each for each in rest[:first] if each.input_kind in ("steer", "inject")]
     return [*request, *said[-1:], *rest[first:]]
 
 
 def is_request(message: Message) -> bool:
-    return message.role == "user" and INPUT_KIND not in message.metadata
+    return message.role == "user" and not message.input_kind
 
 
 def _last_messages(messages: list[Message], count: int) -> list[Message]:

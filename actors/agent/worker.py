@@ -12,19 +12,19 @@ from perdure.actors.agent.custom import Reducers
 from perdure.actors.agent.definition import Definition
 from perdure.actors.agent.hooks import HookError
 from perdure.actors.agent.jobs import Job
-from perdure.actors.agent.keeping import Keeping
 from perdure.actors.agent.line import JobLine
-from perdure.actors.agent.memory import Memory
+from perdure.actors.agent.outside_state import OutsideStateSync
 from perdure.actors.agent.reasoning import Step
 from perdure.actors.agent.services import AgentServices
+from perdure.actors.agent.session_view import SessionView
 from perdure.actors.effects import (
+    CallModel,
     CutOff,
     Effect,
     Ending,
     Greeting,
     ModelFailed,
     Order,
-    Reason,
     Report,
     RunTool,
     Suspended,
@@ -47,9 +47,9 @@ RETIRE_AFTER_SECONDS = 2
 class _Desk:
     """What a worker holds for one session."""
 
-    def __init__(self, order: Order, memory: Memory) -> None:
+    def __init__(self, order: Order, view: SessionView) -> None:
         self.order = order
-        self.memory = memory
+        self.view = view
         self.jobs: dict[int, Job] = {}
         self.listeners = 0
         self.heard_at = time.monotonic()
@@ -72,7 +72,9 @@ class AgentWorker:
         self._settings = settings
         self._isolate = isolate
         self._desks: dict[str, _Desk] = {}
-        self._keeping = Keeping(agent.agent, store) if isinstance(agent, Definition) else None
+        self._outside_state = (
+            OutsideStateSync(agent.agent, store) if isinstance(agent, Definition) else None
+        )
         self._sweeper = asyncio.create_task(self._sweep())
 
     async def check(self) -> None:
@@ -95,8 +97,8 @@ class AgentWorker:
                 return await self.close()
 
     async def close(self) -> None:
-        if isinstance(self._agent, Definition) and self._keeping:
-            await self._keeping.close()  # while its capabilities still have their connections
+        if isinstance(self._agent, Definition) and self._outside_state:
+            await self._outside_state.close()  # while its capabilities still have their connections
             await asyncio.gather(self._agent.close(), tools.flush())
 
     async def fill(self, order: Order) -> list[Report]:
@@ -135,7 +137,7 @@ class AgentWorker:
     def _take(self, desk: _Desk, order: Order) -> None:
         desk.order = order
         desk.changed.fire()
-        desk.memory.brief(order)
+        desk.view.brief(order)
         wanted = {effect.dispatch.seq: effect for effect in order.effects}
         for seq in desk.jobs.keys() - wanted.keys():
             desk.jobs.pop(seq).cancel()
@@ -176,13 +178,13 @@ class AgentWorker:
     async def _attempt(self, desk: _Desk, effect: Effect, job: Job) -> Ending:
         if isinstance(agent := self._agent, ConfigurationError):
             raise agent.with_traceback(None)
-        order, memory = desk.order, desk.memory
-        await memory.catch_up(order, effect.dispatch.seq)
-        facts = (order.key.id, effect.turn_id, order.user, await agent.deps(), memory.ledger())
-        services = AgentServices(agent, memory, self._store, order)
-        if isinstance(effect, Reason):
+        order, view = desk.order, desk.view
+        await view.catch_up(order, effect.dispatch.seq)
+        facts = (order.key.id, effect.turn_id, order.user, await agent.deps(), view.ledger())
+        services = AgentServices(agent, view, self._store, order)
+        if isinstance(effect, CallModel):
             context = Context(*facts, _services=services)
-            return await Step(agent, memory, effect, context, services, order.rules, job).run()
+            return await Step(agent, view, effect, context, services, order.rules, job).run()
         line, id = JobLine(job), effect.call.id
         its_context = ToolContext(*facts, id, f"{order.log_id}:{id}", line, _services=services)
         return await Act(agent, effect, its_context, line, job).run(order.rules, self._isolate)
@@ -191,7 +193,7 @@ class AgentWorker:
         reducers, window = Reducers({}, ()), None
         if isinstance(self._agent, Definition):
             reducers, window = self._agent.reducers, self._agent.agent.window
-        return _Desk(order, Memory(self._store, order.log_id, reducers, window))
+        return _Desk(order, SessionView(self._store, order.log_id, reducers, window))
 
     async def _sweep(self) -> None:
         while True:

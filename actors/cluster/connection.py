@@ -15,7 +15,7 @@ from unittest import mock
 import psutil
 
 from perdure.actors.cluster import head
-from perdure.actors.cluster.output import OutputFilter
+from perdure.actors.cluster.worker_logs import OutputFilter
 from perdure.actors.errors import ConfigurationError, UnavailableError
 from perdure.actors.text import describe_error
 from perdure.eventstore.locks import FileLock

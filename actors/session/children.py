@@ -70,7 +70,7 @@ def _problem(d: Decision, call: Call, handle: str) -> str | None:
     return None
 
 
-def steer(d: Decision) -> None:
+def sync(d: Decision) -> None:
     """Have each child do as its parent's turn does."""
     if (turn := d.state.open_turn) is None:
         return

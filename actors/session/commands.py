@@ -101,12 +101,12 @@ def standing(status: str, pending: Iterable[Pending], awaits_tool: bool) -> Stan
     return status, frozenset(each.request_id for each in pending), awaits_tool
 
 
-class Errand(NamedTuple):
+class ChildOrder(NamedTuple):
     """All that a parent wants of a child for one call. It is safe to deliver twice."""
 
     parent: Parent
     messages: tuple[Request, ...]
-    orders: tuple[Request, ...]
+    commands: tuple[Request, ...]
     known: Standing | None  # if the parent takes the child to be at rest, and wants only news
     if_new: str | None  # the refusal, if it goes on with a session that has to exist
 

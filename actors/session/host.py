@@ -7,8 +7,8 @@ from functools import partial
 
 from perdure.actors.errors import MovedError
 from perdure.actors.fleet import Fleet
-from perdure.actors.session.commands import Errand, Receipt, Request, Update
-from perdure.actors.session.errands import Kin
+from perdure.actors.session.child_orders import SessionRouter
+from perdure.actors.session.commands import ChildOrder, Receipt, Request, Update
 from perdure.actors.session.links import AgentLinks
 from perdure.actors.session.live import LiveSession
 from perdure.actors.settings import Charter
@@ -23,8 +23,10 @@ DRAIN_POLL_SECONDS = 0.02
 
 
 class SessionHost:
-    def __init__(self, charter: Charter, store: EventStore, fleet: Fleet, kin: Kin) -> None:
-        self._kin = kin
+    def __init__(
+        self, charter: Charter, store: EventStore, fleet: Fleet, router: SessionRouter
+    ) -> None:
+        self._router = router
         self._store = store
         self._generation = charter.generation
         self._limits = charter.settings.limits
@@ -68,7 +70,7 @@ class SessionHost:
             self._limits,
             self._meter,
             closed,
-            self._kin,
+            self._router,
         )
 
     async def wait_released(self, key: SessionKey) -> None:
@@ -127,8 +129,8 @@ class SessionHost:
 
     # A parent's host calls this.
 
-    async def serve(self, key: SessionKey, errand: Errand) -> Outcome | None:
-        return await self._session(key).serve(errand)
+    async def serve(self, key: SessionKey, order: ChildOrder) -> Outcome | None:
+        return await self._session(key).serve(order)
 
     def _session(self, key: SessionKey) -> LiveSession:
         if (session := self._sessions.get(key)) is None:

@@ -12,10 +12,11 @@ from perdure.actors.effects import Report
 from perdure.actors.errors import InputError, MovedError, StateError, UnavailableError, check_user
 from perdure.actors.limits import LARGE_CHARS, Limits
 from perdure.actors.pulse import Pulse
+from perdure.actors.session.child_orders import ChildOrders, SessionRouter
 from perdure.actors.session.commands import (
     TOOL_AWAITED,
     Activated,
-    Errand,
+    ChildOrder,
     Fork,
     Receipt,
     Request,
@@ -23,7 +24,6 @@ from perdure.actors.session.commands import (
     standing,
 )
 from perdure.actors.session.decision import Decision, World
-from perdure.actors.session.errands import Errands, Kin
 from perdure.actors.session.links import AgentLinks
 from perdure.actors.session.obeying import check_same, is_overtaken
 from perdure.actors.session.orders import Orders
@@ -91,7 +91,7 @@ class LiveSession:
         limits: Limits,
         meter: Meter,
         closed: Callable[[], None],
-        kin: Kin,
+        router: SessionRouter,
     ) -> None:
         self.fence = fence
         self.state, self._checkpointed = replayed
@@ -104,7 +104,7 @@ class LiveSession:
         self._meter = meter
         self._closed = closed
         self._orders = Orders(log, self.state, links, self._heard)
-        self._errands = Errands(log, kin, self._heard)
+        self._child_orders = ChildOrders(log, router, self._heard)
         self._recent: deque[Record] = deque(maxlen=RECENT_EVENTS)
         self._asked: list[_Asked] = []  # stays here until answered
         self._reports: list[Report | Activated] = [Activated()]
@@ -130,25 +130,25 @@ class LiveSession:
         self.wake()
         return asked.answer
 
-    async def serve(self, errand: Errand) -> Outcome | None:
+    async def serve(self, order: ChildOrder) -> Outcome | None:
         """Obey a parent, and wait for what it does not know yet. None if that is that this runs."""
-        if not self.state.seq and errand.if_new:
-            raise InputError(errand.if_new)
-        parent = errand.parent
+        if not self.state.seq and order.if_new:
+            raise InputError(order.if_new)
+        parent = order.parent
         if not self.state.seq and not await current_log(self._store, parent.key, parent.log_id):
             raise StateError("Its parent was deleted.")
         # All in one step, so that nothing starts that one of the orders stops.
-        receipts = await asyncio.gather(*map(self._ask, (*errand.messages, *errand.orders)))
-        if not (said := receipts[len(errand.messages) - 1]) or not said.turn_id:
+        receipts = await asyncio.gather(*map(self._ask, (*order.messages, *order.commands)))
+        if not (said := receipts[len(order.messages) - 1]) or not said.turn_id:
             return Outcome(turn_id="", status="completed", reason="OBSERVED")
         while True:
             self._check_open()
             if outcome := await self._outcome(said.turn_id):
                 if awaited := outcome.status not in FINISHED and has_work(self.state):
                     outcome = outcome.model_copy(update={"reason": TOOL_AWAITED})
-                if standing(outcome.status, outcome.pending, awaited) != errand.known:
+                if standing(outcome.status, outcome.pending, awaited) != order.known:
                     return outcome
-            elif errand.known:
+            elif order.known:
                 return None
             await self._committed.wait()
 
@@ -173,7 +173,7 @@ class LiveSession:
         self._error = error
         self._task.cancel()
         del self._task  # its traceback will refer to this session
-        self._errands.place(SessionState())
+        self._child_orders.place(SessionState())
         self._committed.fire()
         for asked in self._asked:
             _answer(asked, error)
@@ -283,7 +283,7 @@ class LiveSession:
         for asked, answer in zip(batch, answers, strict=True):
             _answer(asked, answer)
         self._orders.place(self.state, self._recent)
-        self._errands.place(self.state)
+        self._child_orders.place(self.state)
         return world.now
 
     async def _check_current(self) -> None:

@@ -26,7 +26,7 @@ def advance(d: Decision) -> None:
     while True:
         seq = d.state.seq
         if d.state.turn and d.state.turn.calls:
-            children.steer(d)
+            children.sync(d)
         _step(d)
         if d.state.seq == seq:
             return

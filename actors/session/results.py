@@ -25,7 +25,7 @@ def record_result(
     if call.edited:
         metadata[_EDITED] = call.use.input
         # The model's own message still holds the arguments that it chose.
-        text = f"The user changed the arguments to {call.use.arguments}.\n{text}"
+        text = f"The user changed the arguments to {call.use.input_json}.\n{text}"
     output = (Text(text=text), *media)
     message = Message(
         id=d.world.new_id(),

@@ -5,7 +5,7 @@ path of its own: it is noted in the log, and `advance` goes on from the state th
 """
 
 from perdure.actors import limits
-from perdure.actors.effects import Effect, Reason, Report, RunTool
+from perdure.actors.effects import CallModel, Effect, Report, RunTool
 from perdure.actors.session import commands as cmd
 from perdure.actors.session import obeying, react, reports
 from perdure.actors.session.decision import Decision, World
@@ -35,7 +35,7 @@ def effects(state: SessionState) -> list[Effect]:
         return []
     if model := turn.model:
         return [
-            Reason(
+            CallModel(
                 model.dispatch,
                 model.id,
                 model.purpose,

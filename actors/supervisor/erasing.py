@@ -4,7 +4,7 @@ import contextlib
 import json
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
 
-from perdure.actors import tidings
+from perdure.actors import notices
 from perdure.actors.supervisor.pool import Pool
 from perdure.eventstore.errors import FencedError
 from perdure.eventstore.store import (
@@ -42,7 +42,7 @@ class Eraser:
         children = [each.key for each in await children_of(self._store, log)]
         has_family = children or log.summary.status == "running"
         await self._rescue(log)
-        await tidings.announce(self._store, log.key, log.id)
+        await notices.announce(self._store, log.key, log.id)
         try:
             if has_family:
                 await self._store.write_notes({NOTE + log.id: json.dumps([log.key, *children])})

@@ -16,12 +16,12 @@ from perdure.actors.agent.parcel import dies_loading
 from perdure.actors.agent.worker import AgentWorker
 from perdure.actors.channel import RECONNECT_SECONDS, BrokenChannelError, Caller
 from perdure.actors.errors import MovedError
-from perdure.actors.fleet import ROSTER, WISHES, Fleet
+from perdure.actors.fleet import ROSTER, TELEMETRY, Fleet
 from perdure.actors.settings import ONE_OFF, STOP_NOTE, Charter, Roster
 from perdure.actors.supervisor.erasing import Eraser
 from perdure.actors.supervisor.pool import Pool
 from perdure.actors.telemetry.metrics import Tally
-from perdure.actors.telemetry.monitor import Monitor, Wishes
+from perdure.actors.telemetry.monitor import Monitor, TelemetryConfig
 from perdure.actors.telemetry.relay import Shipment
 from perdure.eventstore.errors import FencedError, PerdureError, StoreError
 from perdure.eventstore.events import now_ms
@@ -49,8 +49,8 @@ class Supervisor:
         self._eraser = Eraser(
             store, charter.generation, self._pool, lambda: list(self._roster), self._monitor.rescue
         )
-        if wishes := fleet.recall(WISHES):
-            self._background(self._monitor.configure(wishes))
+        if telemetry := fleet.recall(TELEMETRY):
+            self._background(self._monitor.configure(telemetry))
         for agent, deployments in self._roster.items():
             for actor in itertools.chain(*deployments[:-1]):
                 self._background(self._retire(agent, actor))
@@ -111,13 +111,13 @@ class Supervisor:
         deployments = itertools.chain(*self._roster.values())
         await asyncio.gather(self.flush(), *map(self._close, itertools.chain(*deployments)))
 
-    async def observe(self, wishes: Wishes) -> None:
+    async def observe(self, telemetry: TelemetryConfig) -> None:
         """Export telemetry from now on."""
-        earlier = self._fleet.recall(WISHES)
+        earlier = self._fleet.recall(TELEMETRY)
         # Or this driver's sampler and opt-in would apply to the other's traces.
-        if wishes.traces or not (earlier and earlier.traces):
-            self._fleet.remember(WISHES, wishes)
-            await self._monitor.configure(wishes)
+        if telemetry.traces or not (earlier and earlier.traces):
+            self._fleet.remember(TELEMETRY, telemetry)
+            await self._monitor.configure(telemetry)
 
     async def metrics(self) -> Tally:
         return await self._monitor.reading()

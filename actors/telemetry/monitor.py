@@ -42,17 +42,17 @@ _FROM_ZERO = (
 logger = logging.getLogger("perdure")
 
 
-class Wishes(NamedTuple):
+class TelemetryConfig(NamedTuple):
     """What a driver's process asks for."""
 
     variables: dict[str, str]
     traces: bool
 
     def __repr__(self) -> str:
-        return "<Wishes>"  # the variables hold keys
+        return "<TelemetryConfig>"  # the variables hold keys
 
     @classmethod
-    def here(cls) -> "Wishes | None":
+    def here(cls) -> "TelemetryConfig | None":
         """A mistake in the variables costs the telemetry, and not the application."""
         if environment.setting("SDK_DISABLED") == "true":
             return None
@@ -89,17 +89,17 @@ class Monitor:
         self._pushing: asyncio.Task[None] | None = None
         self._one_push = asyncio.Lock()
 
-    async def configure(self, wishes: Wishes) -> None:
-        for name in environment.variables().keys() - wishes.variables.keys():
+    async def configure(self, telemetry: TelemetryConfig) -> None:
+        for name in environment.variables().keys() - telemetry.variables.keys():
             del os.environ[name]
-        os.environ.update(wishes.variables)
+        os.environ.update(telemetry.variables)
         # In threads, since the SDK takes a third of a second to load.
         if environment.wanted("traces"):
             self._exporters = _in_thread(_load_exporters)
         if environment.wanted("metrics"):
             self._pusher = _in_thread(partial(_load_pusher, self._started_ns))
             self._pushing = self._pushing or asyncio.create_task(self._keep_pushing())
-        if wishes.traces:
+        if telemetry.traces:
             self._traces = self._traces or Traces(self._store, self._send)
             await self._traces.start()
 

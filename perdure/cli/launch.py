@@ -11,11 +11,11 @@ from perdure.actors.agent.agent import Agent, pick_agent
 from perdure.actors.errors import ConfigurationError
 from perdure.checks import checked_session_id
 from perdure.cli.activity import drawing
+from perdure.cli.capture import diverted
 from perdure.cli.chat import Chat
 from perdure.cli.keyboard import Keyboard, open_keyboard
 from perdure.cli.loading import load_agents
 from perdure.cli.screen import Screen
-from perdure.cli.stray import diverted
 from perdure.cli.transcript import Transcript
 from perdure.models import DemoModel, model_name, resolve
 from perdure.runtime import AsyncRuntime

@@ -93,7 +93,7 @@ class Layout:
         use = item.tool_calls[0]
         name = one_line(use.name)
         colour = _STATUSES[item.status][1]
-        lines = self.block(f"{name} {use.arguments}", "", "● ", colour, BRIEF_ARGUMENT_ROWS)
+        lines = self.block(f"{name} {use.input_json}", "", "● ", colour, BRIEF_ARGUMENT_ROWS)
         for line in lines[:1]:
             line.stylize("bold", 2, 2 + len(name))
         return lines

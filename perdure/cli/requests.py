@@ -4,7 +4,7 @@ import json
 from collections.abc import Collection
 from typing import Any
 
-from perdure.actors.arguments import parse_arguments, the_rule
+from perdure.actors.arguments import json_rule, parse_arguments
 from perdure.actors.errors import InputError, StateError
 from perdure.approvals import Approve, Deny
 from perdure.cli.keyboard import Keyboard
@@ -84,7 +84,7 @@ class Requests:
             case ["/approve", text]:
                 if (arguments := parse_arguments(text)) is None:
                     self._keyboard.offer(line)
-                    raise InputError(f"That was not sent: the arguments must be {the_rule()}.")
+                    raise InputError(f"That was not sent: the arguments must be {json_rule()}.")
                 verdict = Approve(arguments)
             case ["/always"]:
                 verdict = Approve(rules=[Rule.allow(pending.call.name)])

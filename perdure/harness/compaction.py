@@ -8,7 +8,8 @@ from perdure.actors.agent.capabilities import Capability
 from perdure.actors.agent.hooks import Compactable, ContextOverflow, PreContext, hook
 from perdure.actors.agent.model import Model
 from perdure.actors.errors import ConfigurationError
-from perdure.harness import chores
+from perdure.actors.validation import check_counts
+from perdure.harness import portions
 from perdure.harness.documents import first_tokens, tagged, tokens_in
 from perdure.models import as_model
 from perdure.projections.messages import Message
@@ -46,8 +47,8 @@ class Compaction(Capability):
         model: Model | str | None = None,
         instructions: str = INSTRUCTIONS,
     ) -> None:
-        chores.check_counts(0, trigger_messages=trigger_messages, trigger_tokens=trigger_tokens)
-        chores.check_counts(1, keep_messages=keep_messages)
+        check_counts(0, trigger_messages=trigger_messages, trigger_tokens=trigger_tokens)
+        check_counts(1, keep_messages=keep_messages)
         if 0 < trigger_messages <= keep_messages + 1:
             raise ConfigurationError(
                 f"With keep_messages={keep_messages} and a summary, every step would compact. "
@@ -61,8 +62,8 @@ class Compaction(Capability):
         self._instructions = instructions
 
     @hook(PreContext, ContextOverflow, priority=100)
-    async def choose_cut(self, event: Compactable) -> None:
-        messages, sizes = event.messages, list(map(chores.size_of, event.messages))
+    async def _choose_cut(self, event: Compactable) -> None:
+        messages, sizes = event.messages, list(map(portions.size_of, event.messages))
         if isinstance(event, ContextOverflow):
             event.cut = self._cut(messages, sizes, min(sum(sizes), self._most_tokens) / 2)
         elif len(messages) >= self._most_messages or sum(sizes) >= self._most_tokens:
@@ -84,18 +85,18 @@ class Compaction(Capability):
         """After an overflow it must shrink too, or it alone could fill a small model for good."""
         if not isinstance(event, ContextOverflow):
             return self._summary_tokens
-        quarter = sum(map(chores.size_of, event.messages)) // 4
-        return min(self._summary_tokens, max(quarter, chores.LEAST_TOKENS))
+        quarter = sum(map(portions.size_of, event.messages)) // 4
+        return min(self._summary_tokens, max(quarter, portions.LEAST_TOKENS))
 
     def _fitting_summary(self, event: Compactable) -> str | None:
         """The summary so far, unless there is none or it has to be summed up itself."""
         text = (first := event.messages[0]).text.removeprefix(PREFACE)
-        fits = chores.is_summary(first) and tokens_in(text) <= self._summary_room(event)
+        fits = portions.is_summary(first) and tokens_in(text) <= self._summary_room(event)
         return text if fits else None
 
     # Hooks between the two, such as a workspace's, see what is about to go.
     @hook(PreContext, ContextOverflow, priority=300)
-    async def sum_up(self, event: Compactable) -> None:
+    async def _sum_up(self, event: Compactable) -> None:
         if not event.cut or event.summary:
             return
         summary, most = self._fitting_summary(event) or "", self._summary_room(event)
@@ -113,7 +114,7 @@ class Compaction(Capability):
             if not (summary := first_tokens(reply.strip(), most)):
                 raise ValueError("The model's summary is empty.")
 
-        async with chores.optional(event.context, "The context was not compacted"):
-            await chores.in_portions(older, extend)
+        async with portions.optional(event.context, "The context was not compacted"):
+            await portions.in_portions(older, extend)
             event.summary = PREFACE + summary
             event.context.show(f"{len(older)} earlier messages were summed up.", topic="compaction")

@@ -14,7 +14,7 @@ from perdure.actors.agent.hooks import PostActing, hook
 from perdure.actors.agent.tools import tool
 from perdure.actors.errors import ConfigurationError, InputError
 from perdure.actors.text import as_text
-from perdure.harness.chores import check_counts
+from perdure.actors.validation import check_counts
 
 FOLDER = "large_tool_results/"
 PIECE_CHARS = 1_000_000  # so that reading a part costs no more in a larger result
@@ -49,7 +49,7 @@ class Eviction(Capability):
         self._exempt = {"read_tool_result", *([exempt] if isinstance(exempt, str) else exempt)}
 
     @hook(PostActing, priority=1000)  # after any that removes secrets
-    def evict(self, event: PostActing) -> None:
+    def _evict(self, event: PostActing) -> None:
         text, most = as_text(event.text), min(self._most, limits.in_force().tool_result_chars)
         if len(text) <= most or event.call.name in self._exempt:
             return

@@ -10,6 +10,7 @@ from perdure.actors.agent.custom import reducer
 from perdure.actors.agent.hooks import PreReasoning, hook
 from perdure.actors.agent.tools import tool
 from perdure.actors.errors import ConfigurationError
+from perdure.actors.validation import whole
 from perdure.harness import plan_texts
 from perdure.harness.notebook import SUBTASKS, Name, Notebook, Plan, PlanSaved, Prose, Subtask
 from perdure.projections.messages import INPUT_KIND, Message
@@ -43,10 +44,7 @@ class Plans(Capability):
 
     def __init__(self, max_subtasks: int | None = None, need_user_confirm: bool = True) -> None:
         self._most = SUBTASKS if max_subtasks is None else max_subtasks
-        if type(self._most) is not int or not 1 <= self._most <= SUBTASKS:
-            raise ConfigurationError(
-                f"max_subtasks is None or from 1 to {SUBTASKS}, not {max_subtasks!r:.60}."
-            )
+        whole(self._most, "max_subtasks", 1, SUBTASKS)
         if not isinstance(need_user_confirm, bool):
             raise ConfigurationError("need_user_confirm is True or False.")
         self._confirmed = need_user_confirm
@@ -58,7 +56,7 @@ class Plans(Capability):
         return notebook._after(event.plan)
 
     @hook(PreReasoning)
-    async def plan_hint(self, event: PreReasoning) -> None:
+    async def _plan_hint(self, event: PreReasoning) -> None:
         if "create_plan" in event.tools:  # not while its group is put away
             hint = Message.user(
                 plan_texts.hint(self._notebook(event.context).current, self._confirmed)

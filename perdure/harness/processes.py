@@ -9,7 +9,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequenc
 from pathlib import Path
 from typing import NamedTuple
 
-from perdure.actors.agent import strays
+from perdure.actors.agent import subprocesses
 from perdure.eventstore.events import new_id
 
 OUTPUT_CHARS = 10_000_000
@@ -42,7 +42,7 @@ async def run(
         contained: For a command whose end takes all of its processes along. It is given the process
             id, and returns once the command is past a limit, with the words for that.
     """
-    tag, mark = (None, {}) if contained else strays.mark_within(new_id())
+    tag, mark = (None, {}) if contained else subprocesses.mark_within(new_id())
     output = asyncio.StreamReader()
     # With asyncio's own pipe, waiting for the command would wait for what it left behind too.
     reading, writing = os.pipe()
@@ -111,7 +111,7 @@ async def _end_the_rest(process: asyncio.subprocess.Process, tag: str | None) ->
     code = await process.wait()
     _kill_group(process)
     if tag:
-        await asyncio.to_thread(strays.kill_marked, tag)
+        await asyncio.to_thread(subprocesses.kill_marked, tag)
     return code
 
 

@@ -8,7 +8,7 @@ from perdure.actors.agent.capabilities import Capability
 from perdure.actors.agent.context import Context
 from perdure.actors.agent.hooks import Compactable, ContextOverflow, PostCall, PreContext, hook
 from perdure.actors.agent.model import Model, ModelError
-from perdure.harness import chores
+from perdure.harness import portions
 from perdure.harness.diary import Diary
 from perdure.harness.documents import first_tokens, tagged, tokens_in
 from perdure.harness.folders import Folder
@@ -59,14 +59,14 @@ class Remembering(Capability):
             return
         # Unless the turn cannot go on without it, compaction waits until the facts are safe.
         event.cut = cut if isinstance(event, ContextOverflow) else 0
-        async with chores.optional(event.context, "Facts were not saved to memory"):
+        async with portions.optional(event.context, "Facts were not saved to memory"):
             start = await self._first_unflushed(event.context, event.messages)
             await self._flush(event.context, event.messages[start:cut])
             event.cut = cut
 
     async def flush_turn(self, event: PostCall) -> None:
         messages, reply = event.context.messages, event.reply
-        async with chores.optional(event.context, "Facts were not saved to memory"):
+        async with portions.optional(event.context, "Facts were not saved to memory"):
             if new := messages[await self._first_unflushed(event.context, messages) :]:
                 # A crash would take this reply and its id along, so the mark names the one before.
                 last = reply.model_copy(update={"id": new[-1].id})
@@ -74,21 +74,21 @@ class Remembering(Capability):
             event.reply = reply.model_copy(update={"metadata": reply.metadata | {FLUSHED: True}})
 
     async def consolidate(self, event: PostCall) -> None:
-        async with chores.optional(event.context, "MEMORY.md was not brought up to date"):
+        async with portions.optional(event.context, "MEMORY.md was not brought up to date"):
             diary, room = await self._diary(event.context), 2 * MEMORY_TOKENS
             while backlog := await asyncio.to_thread(diary.backlog, self._rest or 0, room):
                 prompt = f"{tagged('memory', backlog.memory)}\n\n{tagged('entries', backlog.news)}"
                 try:
                     reply = await self._ask(event.context, prompt, CONSOLIDATE, "consolidation")
                 except ModelError as error:
-                    room = chores.less_room(error, room, tokens_in(backlog.news))
+                    room = portions.less_room(error, room, tokens_in(backlog.news))
                     continue
                 memory = first_tokens(f"{reply}\n", MEMORY_TOKENS) if reply else backlog.memory
                 await asyncio.to_thread(diary.consolidate, backlog, memory)
                 return
 
     async def _first_unflushed(self, context: Context, messages: Sequence[Message]) -> int:
-        start = int(bool(messages) and chores.is_summary(messages[0]))
+        start = int(bool(messages) and portions.is_summary(messages[0]))
         start = _after_last(messages, lambda each: FLUSHED in each.metadata) or start
         times = [each.timestamp / 1000 for each in messages[start:] if each.timestamp]
         diary = await self._diary(context)
@@ -110,7 +110,7 @@ class Remembering(Capability):
                 await asyncio.to_thread(diary.add, first_tokens(facts, MEMORY_TOKENS), last.id)
 
         said = [each for each in messages if RETRIEVED not in each.metadata]
-        await chores.in_portions(said, extract)
+        await portions.in_portions(said, extract)
 
     async def _ask(self, context: Context, prompt: str, instructions: str, purpose: str) -> str:
         reply = await context.generate(

@@ -72,9 +72,9 @@ class Skills(Capability):
         self._source = source
         self._optional = optional
         if not optional:
-            self.available()
+            self._available()
 
-    def available(self) -> dict[str, Skill]:
+    def _available(self) -> dict[str, Skill]:
         """The skills by id, as the folders have them now."""
         skills: dict[str, Skill] = {}
         for each in self._sources:
@@ -181,7 +181,7 @@ class _Shelf(Capability):
         shelves = [each for each in active if isinstance(each, _Shelf)]
         skills: dict[str, Skill] = {}
         for shelf in shelves if shelves[:1] == [self] else ():
-            for id, skill in shelf._skills.available().items():
+            for id, skill in shelf._skills._available().items():
                 if skills.setdefault(id, skill) != skill:
                     _warn_once(f"Two skills have the id {id}. Give one's Skills another source.")
         return skills

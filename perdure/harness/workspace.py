@@ -14,8 +14,8 @@ from perdure.actors.agent.capabilities import Capability
 from perdure.actors.agent.context import Context
 from perdure.actors.agent.model import Model
 from perdure.actors.errors import ConfigurationError, InputError
+from perdure.actors.validation import check_counts
 from perdure.harness import subagents
-from perdure.harness.chores import check_counts
 from perdure.harness.documents import find, first_tokens, tagged
 from perdure.harness.files import FileTools, OwnsFiles
 from perdure.harness.folders import Folder

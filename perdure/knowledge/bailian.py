@@ -7,8 +7,8 @@ from urllib.parse import urlsplit
 
 from pydantic import BaseModel
 
+from perdure.actors import validation
 from perdure.actors.errors import ConfigurationError
-from perdure.knowledge import settings
 from perdure.knowledge.clients import Lazy, guarded
 from perdure.knowledge.contracts import Document, Knowledge, KnowledgeError, RetrieveConfig
 from perdure.models.adapter import present
@@ -62,37 +62,37 @@ class BailianKnowledge(Knowledge):
         save_retriever_history: bool = False,
         timeout: float = 60,
     ) -> None:
-        settings.require("BailianKnowledge", "bailian", "alibabacloud_bailian20231229")
-        self._workspace_id = settings.text(workspace_id, "workspace_id")
+        validation.require("BailianKnowledge", "bailian", "alibabacloud_bailian20231229")
+        self._workspace_id = validation.text(workspace_id, "workspace_id")
         self._keys = _keys(access_key_id, access_key_secret, security_token)
         self._protocol, self._host = _address(endpoint)
-        self._timeout_ms = int(settings.number(timeout, "timeout", 0.001, 240) * 1000)
+        self._timeout_ms = int(validation.number(timeout, "timeout", 0.001, 240) * 1000)
         self._client: Lazy[Any] = Lazy()
         # Each is at most 100, so their sum is within its limit of 200.
-        dense = settings.whole(dense_similarity_top_k, "dense_similarity_top_k", 0, 100)
-        sparse = settings.whole(sparse_similarity_top_k, "sparse_similarity_top_k", 0, 100)
+        dense = validation.whole(dense_similarity_top_k, "dense_similarity_top_k", 0, 100)
+        sparse = validation.whole(sparse_similarity_top_k, "sparse_similarity_top_k", 0, 100)
         if not dense + sparse:
             raise ConfigurationError("With both top_k at 0, nothing is found. Raise one.")
         if rerank_min_score is not None:
-            settings.number(rerank_min_score, "rerank_min_score", 0.01, 1)
+            validation.number(rerank_min_score, "rerank_min_score", 0.01, 1)
         if rerank_top_n is not None:
-            settings.whole(rerank_top_n, "rerank_top_n", 1, _MOST_RERANKED)
+            validation.whole(rerank_top_n, "rerank_top_n", 1, _MOST_RERANKED)
         if not enable_reranking and (rerank_min_score or rerank_top_n):
             raise ConfigurationError("rerank_min_score and rerank_top_n need enable_reranking.")
-        rerank = [{"ModelName": settings.text(rerank_model, "rerank_model")}]
-        rewrite = [{"ModelName": settings.text(rewrite_model, "rewrite_model")}]
+        rerank = [{"ModelName": validation.text(rerank_model, "rerank_model")}]
+        rewrite = [{"ModelName": validation.text(rewrite_model, "rewrite_model")}]
         self._parameters = present(
-            IndexId=settings.text(index_id, "index_id"),
+            IndexId=validation.text(index_id, "index_id"),
             DenseSimilarityTopK=dense,
             SparseSimilarityTopK=sparse,
-            EnableReranking=settings.flag(enable_reranking, "enable_reranking"),
+            EnableReranking=validation.flag(enable_reranking, "enable_reranking"),
             Rerank=rerank if enable_reranking else None,
             RerankMinScore=rerank_min_score,
             RerankTopN=rerank_top_n,
-            EnableRewrite=settings.flag(enable_rewrite, "enable_rewrite"),
+            EnableRewrite=validation.flag(enable_rewrite, "enable_rewrite"),
             Rewrite=rewrite if enable_rewrite else None,
             SearchFilters=_filters(search_filters) or None,
-            SaveRetrieverHistory=settings.flag(save_retriever_history, "save_retriever_history"),
+            SaveRetrieverHistory=validation.flag(save_retriever_history, "save_retriever_history"),
         )
 
     def search(self, query: str, config: RetrieveConfig) -> list[Document]:
@@ -139,8 +139,8 @@ class BailianKnowledge(Knowledge):
 
 def _keys(id: str | None, secret: str | None, token: str | None) -> dict[str, str]:
     keys = {
-        "access_key_id": settings.credential(id, "ALIBABA_CLOUD_ACCESS_KEY_ID"),
-        "access_key_secret": settings.credential(secret, "ALIBABA_CLOUD_ACCESS_KEY_SECRET"),
+        "access_key_id": validation.credential(id, "ALIBABA_CLOUD_ACCESS_KEY_ID"),
+        "access_key_secret": validation.credential(secret, "ALIBABA_CLOUD_ACCESS_KEY_SECRET"),
     }
     if not all(keys.values()):
         raise ConfigurationError(
@@ -149,13 +149,13 @@ def _keys(id: str | None, secret: str | None, token: str | None) -> dict[str, st
         )
     # The environment's token belongs to the environment's key.
     if token or not id:
-        token = settings.credential(token, "ALIBABA_CLOUD_SECURITY_TOKEN")
+        token = validation.credential(token, "ALIBABA_CLOUD_SECURITY_TOKEN")
     return keys | present(security_token=token or None)
 
 
 def _address(endpoint: str) -> tuple[str, str]:
-    url = endpoint if "://" in settings.text(endpoint, "endpoint") else f"https://{endpoint}"
-    parts = urlsplit(settings.url(url, "endpoint", _ENDPOINT))
+    url = endpoint if "://" in validation.text(endpoint, "endpoint") else f"https://{endpoint}"
+    parts = urlsplit(validation.url(url, "endpoint", _ENDPOINT))
     if parts.path or parts.query or "@" in parts.netloc:
         raise ConfigurationError(f"endpoint has no path and no login. Give one like {_ENDPOINT}.")
     return parts.scheme, parts.netloc

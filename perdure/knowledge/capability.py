@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Literal
 
+from perdure.actors import validation
 from perdure.actors.agent.capabilities import Capability
 from perdure.actors.agent.context import ToolContext
 from perdure.actors.agent.hooks import PreCall, hook
@@ -11,7 +12,7 @@ from perdure.actors.agent.options import check_sync
 from perdure.actors.agent.tools import tool
 from perdure.actors.errors import ConfigurationError
 from perdure.actors.text import excerpt
-from perdure.knowledge import conversation, settings
+from perdure.knowledge import conversation
 from perdure.knowledge.contracts import (
     MOST_RESULTS,
     Document,
@@ -51,8 +52,8 @@ class Retrieval(Capability):
         check_sync(knowledge.search, "A knowledge base's search")
         self.knowledge = knowledge
         self._config = RetrieveConfig(limit=limit, score_threshold=score_threshold)
-        self._history = settings.flag(history, "history")
-        if settings.choice(mode, "mode", "generic", "agentic") == "generic":
+        self._history = validation.flag(history, "history")
+        if validation.choice(mode, "mode", "generic", "agentic") == "generic":
             retrieve = hook(PreCall, priority=LATE)(self._add_knowledge)
             super().__init__(hooks=[retrieve, _QUOTER.restoring()])
         else:
@@ -82,7 +83,7 @@ class Retrieval(Capability):
         if not query.strip():
             raise ValueError("The query is blank. Say what to look for.")
         limit = self._config.limit if limit is None else limit
-        settings.whole(limit, "limit", 1, MOST_RESULTS)
+        validation.whole(limit, "limit", 1, MOST_RESULTS)
         query = excerpt(query, conversation.QUERY_CHARS)
         try:
             found = self._find(query, limit, conversation.said(context.messages))

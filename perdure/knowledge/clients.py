@@ -6,9 +6,9 @@ from typing import Any, Generic, TypeVar
 
 from pydantic import ValidationError
 
+from perdure.actors.secrecy import scrubbed
 from perdure.actors.text import describe_error, excerpt, problems
 from perdure.knowledge.contracts import KnowledgeError
-from perdure.models.endpoint import scrubbed
 
 ERROR_CHARS = 1000
 

@@ -5,10 +5,10 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+from perdure.actors import validation
 from perdure.actors.errors import ConfigurationError, InputError
 from perdure.actors.text import storable
 from perdure.eventstore.errors import PerdureError
-from perdure.knowledge import settings
 from perdure.projections.messages import Message
 
 MOST_RESULTS = 100
@@ -38,8 +38,8 @@ class RetrieveConfig:
     """What was said before the query, for a knowledge base that rewrites queries."""
 
     def __post_init__(self) -> None:
-        settings.whole(self.limit, "limit", 1, MOST_RESULTS)
-        settings.number(self.score_threshold, "score_threshold", 0, 1)
+        validation.whole(self.limit, "limit", 1, MOST_RESULTS)
+        validation.number(self.score_threshold, "score_threshold", 0, 1)
         history = self.history
         if not (isinstance(history, Sequence) and all(isinstance(m, Message) for m in history)):
             raise ConfigurationError("history is a list of Message. See Message.user().")

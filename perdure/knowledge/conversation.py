@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from itertools import zip_longest
 
 from perdure.actors.text import excerpt
-from perdure.projections.messages import INPUT_KIND, RETRIEVED, Message
+from perdure.projections.messages import RETRIEVED, Message
 
 QUERY_CHARS = 2000
 HISTORY_MESSAGES = 10
@@ -17,8 +17,10 @@ def said(messages: Sequence[Message]) -> list[Message]:
         message
         for message, following in zip_longest(messages, messages[1:])
         if message.role in ("user", "assistant")
-        and not (RETRIEVED in message.metadata or message.tool_calls or _is_hint(message))
-        and not (message.role == "assistant" and following and _is_hint(following))
+        and not (
+            RETRIEVED in message.metadata or message.tool_calls or message.input_kind == "hint"
+        )
+        and not (message.role == "assistant" and following and following.input_kind == "hint")
         and message.text.strip()
     ]
 
@@ -37,7 +39,3 @@ def settled(messages: Sequence[Message]) -> Sequence[Message]:
 def as_history(messages: Sequence[Message]) -> tuple[Message, ...]:
     latest = messages[-HISTORY_MESSAGES:]
     return tuple(each.with_text(excerpt(each.text, HISTORY_MESSAGE_CHARS)) for each in latest)
-
-
-def _is_hint(message: Message) -> bool:
-    return message.metadata.get(INPUT_KIND) == "hint"

@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any, Protocol, runtime_checkable
 
 from pydantic import BaseModel
 
+from perdure.actors import validation
 from perdure.actors.errors import ConfigurationError
-from perdure.knowledge import settings
 from perdure.knowledge.clients import Lazy, explained, guarded
 from perdure.knowledge.contracts import KnowledgeError
 from perdure.models.adapter import present
@@ -43,10 +43,10 @@ class LocalEmbedder:
     def __init__(
         self, model: str | os.PathLike[str] = "Xenova/all-MiniLM-L6-v2", *, max_tokens: int = 256
     ) -> None:
-        settings.require("LocalEmbedder", "onnx", "onnxruntime", "tokenizers", "huggingface_hub")
-        self._max_tokens = settings.whole(max_tokens, "max_tokens", 8, 100_000)
+        validation.require("LocalEmbedder", "onnx", "onnxruntime", "tokenizers", "huggingface_hub")
+        self._max_tokens = validation.whole(max_tokens, "max_tokens", 8, 100_000)
         self._model: str | Path
-        if isinstance(model, os.PathLike) or Path(settings.text(model, "model")).is_dir():
+        if isinstance(model, os.PathLike) or Path(validation.text(model, "model")).is_dir():
             self._model = Path(model).expanduser().resolve()
             if not all((self._model / each).is_file() for each in _FILES):
                 raise ConfigurationError(f"{self._model} must hold {' and '.join(_FILES)}.")
@@ -130,13 +130,13 @@ class OpenAIEmbedder:
         batch_size: int = 10,
         timeout: float = 60,
     ) -> None:
-        self.name: str = settings.text(model, "model")
+        self.name: str = validation.text(model, "model")
         self._endpoint = _OPENAI.endpoint(model, base_url, api_key)
         self._dimensions = (
-            None if dimensions is None else settings.whole(dimensions, "dimensions", 1, 65_536)
+            None if dimensions is None else validation.whole(dimensions, "dimensions", 1, 65_536)
         )
-        self._batch_size = settings.whole(batch_size, "batch_size", 1, 2048)
-        self._timeout = settings.number(timeout, "timeout", 0.001, 240)
+        self._batch_size = validation.whole(batch_size, "batch_size", 1, 2048)
+        self._timeout = validation.number(timeout, "timeout", 0.001, 240)
         self._client: Lazy[OpenAI] = Lazy()
 
     def embed(self, texts: Sequence[str]) -> list[list[float]]:

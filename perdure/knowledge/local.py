@@ -7,9 +7,10 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from perdure.actors import validation
 from perdure.actors.errors import InputError
 from perdure.actors.text import storable
-from perdure.knowledge import passages, settings
+from perdure.knowledge import passages
 from perdure.knowledge.contracts import (
     MOST_RESULTS,
     Document,
@@ -47,8 +48,8 @@ class LocalKnowledge(Knowledge):
         overlap_tokens: int = _OVERLAP_TOKENS,
     ) -> None:
         _require("LocalKnowledge", embedder)
-        self._tokens = settings.whole(passage_tokens, "passage_tokens", 32, 1600)
-        self._overlap = settings.whole(overlap_tokens, "overlap_tokens", 0, passage_tokens - 1)
+        self._tokens = validation.whole(passage_tokens, "passage_tokens", 32, 1600)
+        self._overlap = validation.whole(overlap_tokens, "overlap_tokens", 0, passage_tokens - 1)
         self._file = VectorFile(path, embedder or LocalEmbedder())
 
     def ingest(self, path: str | os.PathLike[str]) -> int:
@@ -153,7 +154,7 @@ class LocalMemory(MemoryStore):
         score_threshold: float = 0.25,
     ) -> None:
         _require("LocalMemory", embedder)
-        self._threshold = settings.number(score_threshold, "score_threshold", 0, 1)
+        self._threshold = validation.number(score_threshold, "score_threshold", 0, 1)
         self._file = VectorFile(path, embedder or LocalEmbedder())
 
     def record(self, user: str, entries: Sequence[MemoryEntry]) -> None:
@@ -165,7 +166,7 @@ class LocalMemory(MemoryStore):
         self._file.put(_scope_of(user), sources)
 
     def recall(self, user: str, query: str, limit: int = 5) -> list[Document]:
-        settings.whole(limit, "limit", 1, MOST_RESULTS)
+        validation.whole(limit, "limit", 1, MOST_RESULTS)
         found = self._file.nearest(_scope_of(user), storable(query), limit) if query.strip() else []
         return [each for each in found if each.score >= self._threshold]
 
@@ -176,11 +177,11 @@ class LocalMemory(MemoryStore):
 
 def _require(what: str, embedder: Embedder | None) -> None:
     # Both at once, or installing one would only lead to the next message.
-    settings.require(what, "knowledge" if embedder else "knowledge,onnx", *_MODULES)
+    validation.require(what, "knowledge" if embedder else "knowledge,onnx", *_MODULES)
 
 
 def _scope_of(user: str) -> str:
-    return f"user:{settings.text(user, 'user')}"
+    return f"user:{validation.text(user, 'user')}"
 
 
 def _passage(name: str, part: Section, metadata: Mapping[str, Any]) -> Passage:

@@ -9,8 +9,8 @@ from urllib.parse import quote
 
 from pydantic import BaseModel, TypeAdapter
 
+from perdure.actors import validation
 from perdure.actors.errors import ConfigurationError
-from perdure.knowledge import settings
 from perdure.knowledge.clients import Lazy, guarded
 from perdure.knowledge.contracts import (
     MOST_RESULTS,
@@ -77,17 +77,17 @@ class Mem0(MemoryStore):
         infer: bool = True,
         timeout: float = 60,
     ) -> None:
-        settings.require("Mem0", "mem0", "httpx2")
+        validation.require("Mem0", "mem0", "httpx2")
         kind = api_type or os.environ.get("MEM0_API_TYPE") or "platform"
-        hosted = settings.choice(kind, "MEM0_API_TYPE", "platform", "self-hosted") == "platform"
+        hosted = validation.choice(kind, "MEM0_API_TYPE", "platform", "self-hosted") == "platform"
         self._api = _PLATFORM if hosted else _SELF_HOSTED
         url = base_url or os.environ.get("MEM0_API_BASE_URL") or ""
         if not (url or hosted):
             raise ConfigurationError(
                 f"A self-hosted Mem0 needs MEM0_API_BASE_URL, such as {self._api.url}."
             )
-        url = settings.url(url or self._api.url, "MEM0_API_BASE_URL", self._api.url)
-        self._endpoint = Endpoint(url, settings.credential(api_key, "MEM0_API_KEY"))
+        url = validation.url(url or self._api.url, "MEM0_API_BASE_URL", self._api.url)
+        self._endpoint = Endpoint(url, validation.credential(api_key, "MEM0_API_KEY"))
         if hosted and not self._endpoint.key:
             raise ConfigurationError(
                 "Mem0's platform needs a key. Set MEM0_API_KEY, or, for a server of your own, "
@@ -108,8 +108,8 @@ class Mem0(MemoryStore):
             raise ConfigurationError("metadata must be a mapping that JSON can hold.") from None
         if taken := self._metadata.keys() & {"user_id", *ids}:
             raise ConfigurationError(f"metadata cannot set {min(taken)}, which scopes a memory.")
-        self._infer = settings.flag(infer, "infer")
-        self._timeout = settings.number(timeout, "timeout", 0.001, 240)
+        self._infer = validation.flag(infer, "infer")
+        self._timeout = validation.number(timeout, "timeout", 0.001, 240)
         self._client: Lazy[Client] = Lazy()
 
     def record(self, user: str, entries: Sequence[MemoryEntry]) -> None:
@@ -120,7 +120,7 @@ class Mem0(MemoryStore):
             guarded(self._service, self._endpoint.secrets, lambda: self._add(body))
 
     def recall(self, user: str, query: str, limit: int = 5) -> list[Document]:
-        scope, limit = self._scope(user), settings.whole(limit, "limit", 1, MOST_RESULTS)
+        scope, limit = self._scope(user), validation.whole(limit, "limit", 1, MOST_RESULTS)
         if not query.strip():
             return []
         return guarded(
@@ -184,4 +184,4 @@ class Mem0(MemoryStore):
 
 def _literal(id: str, name: str) -> str:
     """Mem0 reads `*` as everyone, trims white space at an id's ends, and refuses it inside."""
-    return re.sub(r"[\s*%]", lambda found: quote(found[0]), settings.text(id, name))
+    return re.sub(r"[\s*%]", lambda found: quote(found[0]), validation.text(id, name))

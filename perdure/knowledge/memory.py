@@ -5,6 +5,7 @@ import hashlib
 from collections.abc import Iterator, Sequence
 from typing import Literal
 
+from perdure.actors import validation
 from perdure.actors.agent.agent import Agent
 from perdure.actors.agent.capabilities import Capability
 from perdure.actors.agent.context import Context, ToolContext
@@ -21,7 +22,7 @@ from perdure.actors.agent.options import check_sync
 from perdure.actors.agent.tools import Tool, tool
 from perdure.actors.errors import ConfigurationError
 from perdure.actors.text import excerpt
-from perdure.knowledge import conversation, settings
+from perdure.knowledge import conversation
 from perdure.knowledge.clients import explained
 from perdure.knowledge.contracts import (
     MOST_RESULTS,
@@ -61,7 +62,7 @@ class LongTermMemory(Capability):
         limit: int = 5,
         default_user: str | None = None,
     ) -> None:
-        chosen = settings.choice(mode, "mode", "static_control", "agent_control", "both")
+        chosen = validation.choice(mode, "mode", "static_control", "agent_control", "both")
         self.store: MemoryStore = LocalMemory() if store is None else store
         if not isinstance(self.store, MemoryStore):
             raise ConfigurationError(
@@ -70,9 +71,9 @@ class LongTermMemory(Capability):
             )
         check_sync(self.store.record, "A memory store's record")
         check_sync(self.store.recall, "A memory store's recall")
-        self._limit = settings.whole(limit, "limit", 1, MOST_RESULTS)
+        self._limit = validation.whole(limit, "limit", 1, MOST_RESULTS)
         self._default_user = (
-            None if default_user is None else settings.text(default_user, "default_user")
+            None if default_user is None else validation.text(default_user, "default_user")
         )
         hooks: list[Hook] = []
         tools: list[Tool[..., str]] = []

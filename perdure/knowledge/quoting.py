@@ -110,7 +110,7 @@ class Quoter:
         metadata: dict[str, Any] = {RETRIEVED: {"tag": self.tag, "again": list(again)}}
         # Unmarked, it is a part of the request, which a window keeps. After a steer, it would
         # pass for a new request and displace the real one.
-        if INPUT_KIND in event.messages[-1].metadata:
+        if event.messages[-1].input_kind:
             metadata[INPUT_KIND] = "hint"
         message = Message.user(storable(text))
         event.messages.append(message.model_copy(update={"metadata": metadata}))

@@ -15,9 +15,9 @@ from perdure.mcp import remote
 from perdure.mcp.callers import Caller, sender
 from perdure.mcp.errors import MCPToolError, MCPUnavailableError
 from perdure.mcp.link import Link, explain
+from perdure.mcp.logs import screen_logging
 from perdure.mcp.questions import Elicitation, ask_function, ask_person
 from perdure.mcp.results import Piece, convert
-from perdure.mcp.secrecy import screen_logging
 from perdure.mcp.settings import Settings
 
 ROUNDS = 100

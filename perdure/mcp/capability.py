@@ -4,14 +4,13 @@ import asyncio
 import importlib
 import os
 from collections.abc import Iterable, Mapping, Sequence
-from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any, Literal
 
 from perdure.actors.agent.capabilities import Capability, Instructions
 from perdure.actors.agent.context import Context
-from perdure.actors.agent.options import check_seconds
 from perdure.actors.agent.tools import Tool, ToolOptions
 from perdure.actors.errors import ConfigurationError
+from perdure.actors.validation import check_seconds, require
 from perdure.mcp.catalog import Catalog
 from perdure.mcp.questions import Answerer
 from perdure.mcp.settings import Settings, target_of
@@ -69,9 +68,7 @@ class MCP(Capability):
     ) -> None:
         if not (isinstance(name, str) and name.strip()) or "://" in name:
             raise ConfigurationError("Write MCP(name, command=...) or MCP(name, url=...).")
-        # The SDK's version 1 has no `mcp_types`.
-        if not (find_spec("mcp") and find_spec("mcp_types")):
-            raise ConfigurationError("MCP servers need the SDK: pip install 'perdure[mcp]'.")
+        require("MCP", "mcp", "mcp", "mcp_types")  # the SDK's version 1 lacks the latter
         super().__init__(name, instructions=instructions)
         try:
             if not (isinstance(elicit, bool) or callable(elicit)):

@@ -8,11 +8,11 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any, cast
 
-from perdure.actors.agent.options import check_seconds
 from perdure.actors.agent.output import OUTPUT_TOOL
 from perdure.actors.agent.tools import Tool, ToolOptions
 from perdure.actors.errors import ConfigurationError
 from perdure.actors.text import storable
+from perdure.actors.validation import check_seconds
 
 if TYPE_CHECKING:
     import mcp_types

@@ -16,8 +16,8 @@ from perdure.actors.text import describe_error, problems
 from perdure.mcp.callers import Callers
 from perdure.mcp.errors import MCPUnavailableError
 from perdure.mcp.listing import Listing
+from perdure.mcp.logs import screen_logging
 from perdure.mcp.remote import Remote
-from perdure.mcp.secrecy import screen_logging
 from perdure.mcp.settings import Command, Settings
 from perdure.mcp.stdio import Process
 

@@ -6,9 +6,9 @@ from base64 import b64decode
 import mcp_types as types
 from pydantic_core import from_json
 
+from perdure.actors.secrecy import Secrets
 from perdure.actors.text import as_text
 from perdure.mcp.errors import MCPToolError
-from perdure.mcp.secrecy import Secrets
 from perdure.projections.media import Audio, Base64Source, Image, Video
 
 Piece = str | Image | Audio | Video

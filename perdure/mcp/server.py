@@ -14,8 +14,8 @@ from perdure.mcp.callers import Caller
 from perdure.mcp.catalog import Catalog
 from perdure.mcp.errors import MCPUnavailableError
 from perdure.mcp.link import Link
+from perdure.mcp.logs import logger
 from perdure.mcp.results import Piece
-from perdure.mcp.secrecy import logger
 from perdure.mcp.settings import Settings
 
 CONNECTIONS = 8  # there is more than one only for an older server that asks questions

@@ -10,8 +10,9 @@ from typing import Any
 from urllib.parse import parse_qsl, unquote, urlencode, urlsplit
 
 from perdure.actors.errors import ConfigurationError
+from perdure.actors.secrecy import Secrets
+from perdure.actors.validation import is_http_url
 from perdure.mcp.questions import Answerer
-from perdure.mcp.secrecy import Secrets
 
 _HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
 _TOKEN_IN_PATH_CHARS = 16
@@ -92,13 +93,9 @@ def _command(program: Any, args: Any, env: dict[str, str], cwd: Any) -> Command:
 
 
 def _url(url: Any, query: dict[str, str]) -> str:
-    try:
-        parts = urlsplit(url.strip())
-        valid = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
-    except (ValueError, AttributeError):
-        valid = False
-    if not valid:
+    if not is_http_url(url):
         raise ConfigurationError("url needs http:// or https://, a host, and no invalid port.")
+    parts = urlsplit(url.strip())
     return str(
         parts._replace(query="&".join(filter(None, [parts.query, urlencode(query)]))).geturl()
     )

@@ -9,9 +9,9 @@ from typing import Any
 
 from mcp import StdioServerParameters, stdio_client
 
-from perdure.actors.agent import strays
+from perdure.actors.agent import subprocesses
 from perdure.eventstore.events import new_id
-from perdure.mcp.secrecy import logger
+from perdure.mcp.logs import logger
 from perdure.mcp.settings import Command, Settings
 
 # The SDK would wait 2 s at each step, which is more than an agent has for closing.
@@ -24,7 +24,7 @@ class Process:
     def __init__(self, settings: Settings, command: Command) -> None:
         self._settings = settings
         self._command = command
-        self._tag, self._mark = strays.mark_within(new_id())
+        self._tag, self._mark = subprocesses.mark_within(new_id())
         self._stderr: int | None = None
         self._unfinished = b""
         self._tail = ""
@@ -65,10 +65,10 @@ class Process:
         try:
             await asyncio.wait([talking], timeout=EXIT_SECONDS)
             if not talking.done():
-                await asyncio.to_thread(strays.kill_marked, self._tag, Signals.SIGTERM)
+                await asyncio.to_thread(subprocesses.kill_marked, self._tag, Signals.SIGTERM)
                 await asyncio.wait([talking], timeout=EXIT_SECONDS)
         finally:
-            await asyncio.to_thread(strays.kill_marked, self._tag)
+            await asyncio.to_thread(subprocesses.kill_marked, self._tag)
 
     def _read(self) -> None:
         if self._stderr is None:

@@ -6,17 +6,17 @@ from abc import ABC, abstractmethod
 from collections.abc import AsyncGenerator, Collection, Iterable, Mapping, Sequence
 from contextlib import aclosing
 from dataclasses import replace
-from importlib.util import find_spec
 from typing import Any, ClassVar, Generic, Literal, TypeVar, get_args
 
 from perdure.actors.agent.model import ModelChunk, ModelError, ModelRequest
 from perdure.actors.agent.options import GenerateOptions
 from perdure.actors.errors import ConfigurationError
+from perdure.actors.secrecy import scrubbed
 from perdure.actors.telemetry.context import add_log_ids
 from perdure.actors.text import describe_error, excerpt
 from perdure.models import context, failures, schemas
 from perdure.models.concessions import AFRESH, CONCESSIONS, Concession, concede
-from perdure.models.endpoint import Endpoint, Service, scrubbed
+from perdure.models.endpoint import Endpoint, Service
 
 ERROR_CHARS = 2000
 CONNECT_SECONDS = 15
@@ -163,13 +163,6 @@ class HttpAdapter(Adapter[Client]):
 
     def _where(self) -> str:
         return self._endpoint.address
-
-
-def require(module: str, extra: str) -> None:
-    if find_spec(module) is None:
-        raise ConfigurationError(
-            f"This model needs the extra {extra!r}. Run: pip install 'perdure[{extra}]'"
-        )
 
 
 def present(**fields: object) -> dict[str, Any]:

@@ -7,13 +7,13 @@ from typing import TYPE_CHECKING, Any
 
 from perdure.actors.agent.model import ModelChunk, ModelRequest
 from perdure.actors.agent.options import GenerateOptions
+from perdure.actors.validation import require
 from perdure.models.adapter import (
     CONNECT_SECONDS,
     HttpAdapter,
     MediaKind,
     merged,
     present,
-    require,
     wants_thinking,
 )
 from perdure.models.anthropic_messages import mark_for_cache, opened_without_thinking, wire_messages
@@ -52,7 +52,7 @@ class AnthropicModel(HttpAdapter["AsyncAnthropic"]):
         media: Collection[MediaKind] | None = None,
         cache: bool = True,
     ) -> None:
-        require("anthropic", "anthropic")
+        require("An Anthropic model", "anthropic", "anthropic")
         super().__init__(name, base_url=base_url, api_key=api_key, options=options, media=media)
         self._cache = cache
 

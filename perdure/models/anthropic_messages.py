@@ -6,7 +6,6 @@ from typing import Any
 from perdure.models.context import IMAGE_TYPES, placeholder
 from perdure.projections.media import Base64Source, Image, UrlSource
 from perdure.projections.messages import (
-    INPUT_KIND,
     Block,
     Message,
     Text,
@@ -40,7 +39,7 @@ def mark_for_cache(preamble: list[Wire], turns: list[Wire], last: Message) -> No
     A mark finds an entry only 20 blocks back, which a reply with many calls can exceed.
     """
     asked = [turn["content"] for turn in turns if turn["role"] == "user"]
-    if asked and last.metadata.get(INPUT_KIND) == "hint":  # the next request may lack it
+    if asked and last.input_kind == "hint":  # the next request may lack it
         asked[-1] = asked[-1][:-1]
     for blocks in filter(None, [preamble, *asked[-2:]]):
         blocks[-1]["cache_control"] = {"type": "ephemeral"}

@@ -8,7 +8,7 @@ from perdure.actors.agent.context import ToolContext
 from perdure.actors.agent.model import ModelRequest, ToolCallChunk
 from perdure.actors.agent.tools import tool
 from perdure.actors.text import excerpt
-from perdure.projections.messages import INPUT_KIND, RETRIEVED, Message, Usage
+from perdure.projections.messages import RETRIEVED, Message, Usage
 
 NO_REPLY = "NO_REPLY"
 CHAR_SECONDS = 0.012
@@ -112,10 +112,10 @@ def _current_turn(messages: Sequence[Message]) -> tuple[str, list[Message], list
     """The latest submitted text, and the results and guidance since. So any step can resume."""
     for index in reversed(range(len(messages))):
         message = messages[index]
-        if message.role == "user" and INPUT_KIND not in message.metadata:
+        if message.role == "user" and not message.input_kind:
             since = messages[index + 1 :]
             results = [each for each in since if each.role == "tool"]
-            said = [m for m in since if m.metadata.get(INPUT_KIND) in ("steer", "inject")]
+            said = [m for m in since if m.input_kind in ("steer", "inject")]
             return message.text, results, said
     return "", [], []
 

@@ -3,11 +3,11 @@
 import os
 import re
 from base64 import b64encode
-from collections.abc import Iterable
 from dataclasses import dataclass, field
 from urllib.parse import unquote, urlsplit
 
 from perdure.actors.errors import ConfigurationError
+from perdure.actors.validation import is_http_url
 
 
 @dataclass(frozen=True)
@@ -63,26 +63,9 @@ class Service:
                 f"The key for {model} holds a line break or a character outside ASCII. "
                 f"Check {key_variables}."
             )
-        if url and not _is_http_url(url):
+        if url and not is_http_url(url):
             raise ConfigurationError(
                 f"The base URL for {model} is not valid. Set {self.url_variable} to one like "
                 f"{self.url}, with any password in it percent-encoded."
             )
         return Endpoint(url or self.url, key)
-
-
-def _is_http_url(text: str) -> bool:
-    try:
-        url = urlsplit(text)
-        return url.scheme in ("http", "https") and bool(url.hostname) and url.port != 0
-    except ValueError:
-        return False
-
-
-def scrubbed(text: str, secrets: Iterable[str]) -> str:
-    """Servers quote the credentials that they refuse."""
-    for secret in sorted(filter(None, secrets), key=len, reverse=True):
-        # A placeholder such as "x" must not eat the letters of other words.
-        pattern = re.escape(secret) if len(secret) >= 8 else rf"(?<!\w){re.escape(secret)}(?!\w)"
-        text = re.sub(pattern, "[secret]", text)
-    return text

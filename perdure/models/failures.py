@@ -1,13 +1,8 @@
 """Whatever an SDK raises or a stream reports, as a `ModelError` that says whether to try again."""
 
-import math
 import re
-import time
-from collections.abc import Mapping
-from contextlib import suppress
-from email.utils import mktime_tz, parsedate_tz
 
-from perdure.actors.agent.model import AtLimit, ModelError, is_transient_status
+from perdure.actors.agent.model import AtLimit, ModelError, is_transient_status, retry_after_in
 from perdure.actors.text import describe_error
 
 # Servers have many words for giving up ("abort", "network_error"), so list those for finishing.
@@ -44,7 +39,9 @@ def from_exception(error: Exception) -> ModelError:
         headers = getattr(error, "headers", None) or getattr(response, "headers", None) or {}
         # An SDK's own message leaves out the codes and details that say what to do.
         text = f"HTTP {status}: {body or error}"
-        return _with_status(text, status, _retry_after(headers))
+        if status == 404:
+            text += " Check the model's name, and the base URL's path, such as a missing /v1."
+        return _with_status(text, status, retry_after_in(headers))
     if body:
         return from_stream(body)
     text = describe_error(error)
@@ -91,14 +88,3 @@ def _with_status(text: str, status: int, retry_after: float | None) -> ModelErro
 
 def _has_no_quota(text: str) -> bool:
     return bool(_NO_QUOTA.search(text)) and not _PER_MINUTE.search(text)
-
-
-def _retry_after(headers: Mapping[str, str]) -> float | None:
-    for name, per_second in (("retry-after-ms", 1000), ("retry-after", 1)):
-        with suppress(ValueError):
-            if 0 <= (seconds := float(headers.get(name, "")) / per_second) < math.inf:
-                return seconds
-    with suppress(ValueError, OverflowError):
-        if date := parsedate_tz(headers.get("retry-after", "")):
-            return max(mktime_tz(date) - time.time(), 0)
-    return None

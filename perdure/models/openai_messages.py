@@ -127,7 +127,7 @@ def _call(call: ToolUse) -> Wire:
     return present(
         id=call.id,
         type="function",
-        function={"name": call.name, "arguments": call.arguments},
+        function={"name": call.name, "arguments": call.input_json},
         extra_content=(call.provider_data or {}).get("extra_content"),
     )
 

@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING
 from perdure.actors.agent.model import ModelChunk, ModelError, ModelRequest
 from perdure.actors.agent.options import GenerateOptions
 from perdure.actors.errors import ConfigurationError
-from perdure.models.adapter import Adapter, MediaKind, require
+from perdure.actors.validation import require
+from perdure.models.adapter import Adapter, MediaKind
 from perdure.models.endpoint import Endpoint
 
 if TYPE_CHECKING:
@@ -38,7 +39,7 @@ class PydanticAIModel(Adapter["Bridge"]):
         options: GenerateOptions | None = None,
         media: Collection[MediaKind] | None = None,
     ) -> None:
-        require("pydantic_ai", "pydantic-ai")
+        require("A pydantic-ai model", "pydantic-ai", "pydantic_ai")
         if not (isinstance(model, str) or callable(model)):
             raise ConfigurationError(
                 "PydanticAIModel takes a name or a function that builds the model, such as "

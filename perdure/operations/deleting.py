@@ -3,7 +3,7 @@
 import contextlib
 from collections.abc import Callable
 
-from perdure.actors import tidings
+from perdure.actors import notices
 from perdure.actors.errors import StateError
 from perdure.actors.telemetry import traces
 from perdure.eventstore.errors import DamagedLogError, FencedError
@@ -130,7 +130,7 @@ async def _erase(
     made_here = (log.head, log.epoch) == (0, 1)
     children = await families.children_of(log) if wanted else []
     if wanted:
-        await tidings.announce(store, log.key, log.id)
+        await notices.announce(store, log.key, log.id)
     try:
         if wanted or made_here:
             await store.delete(Fence(log.id, log.epoch, generation))

@@ -53,7 +53,7 @@ def _item(item: Item, at: int) -> Iterator[str]:
     if item.thinking:
         yield from ("Thinking:", _fenced(item.thinking), "Reply:")
     for call in calls:
-        yield _fenced(call.arguments, "json")
+        yield _fenced(call.input_json, "json")
     if item.text:
         yield _fenced(item.text)
     yield from map(_attachment, item.media)

@@ -7,7 +7,7 @@ from perdure.sandbox.guards import Guard
 from perdure.sandbox.local import LocalSandbox
 from perdure.sandbox.redis import RedisGuard, RedisSnapshots
 from perdure.sandbox.s3 import S3Snapshots
-from perdure.sandbox.snapshots import FolderSnapshots, Snapshots
+from perdure.sandbox.snapshots import FolderSnapshots, SnapshotStore
 
 __all__ = [
     "AgentRunSandbox",
@@ -21,5 +21,5 @@ __all__ = [
     "RedisSnapshots",
     "S3Snapshots",
     "SandboxError",
-    "Snapshots",
+    "SnapshotStore",
 ]

@@ -20,21 +20,22 @@ from perdure.actors.agent.capabilities import Capability
 from perdure.actors.agent.context import Context, ToolContext
 from perdure.actors.agent.custom import reducer
 from perdure.actors.agent.hooks import PostCall, hook
-from perdure.actors.agent.keeping import Keeper
+from perdure.actors.agent.outside_state import OutsideState
 from perdure.actors.agent.threads import see_through
 from perdure.actors.agent.tools import Tool, tool
 from perdure.actors.agent.window import is_request
 from perdure.actors.errors import ConfigurationError, InputError
 from perdure.actors.text import describe_error, storable
+from perdure.actors.validation import check_counts
 from perdure.eventstore.store import EventStore, LogInfo
-from perdure.harness import chores, processes
+from perdure.harness import portions, processes
 from perdure.harness.files import FileTools, OwnsFiles
 from perdure.harness.workspace import Workspace
 from perdure.sandbox.archives import Source, checked_path
 from perdure.sandbox.box import Box, SandboxError
 from perdure.sandbox.contents import BoxFiles
 from perdure.sandbox.guards import Guard, Lease
-from perdure.sandbox.snapshots import FolderSnapshots, Snapshots, StoreSnapshots
+from perdure.sandbox.snapshots import FolderSnapshots, SnapshotStore, StoreSnapshots
 from perdure.sandbox.state import Changed, SandboxState, Saved, Started
 from perdure.sandbox.visit import Shelf, Spec, Visit
 
@@ -52,7 +53,7 @@ class SandboxOptions(TypedDict, total=False):
     """By their paths, what a new sandbox starts with: text, bytes, or a `Path` on the host."""
     ephemeral: Mapping[str, Source] | Callable[[Context], Mapping[str, Source]]
     """Written anew for each turn, and left out of snapshots."""
-    snapshots: Snapshots | Literal["store"] | None
+    snapshots: SnapshotStore | Literal["store"] | None
     """By default they are beside the store, or in it if that is a server."""
     save: Literal["turn", "call"]
     """When a session's own sandbox is saved. A shared one always is after each call."""
@@ -62,7 +63,7 @@ class SandboxOptions(TypedDict, total=False):
     """For shared scopes. By default, a lock of the store's."""
 
 
-class Sandbox(Keeper, OwnsFiles):
+class Sandbox(OutsideState, OwnsFiles):
     """`execute` and the file tools, in isolation. A back end has only to make a `Box`."""
 
     name = "Sandbox"
@@ -222,7 +223,7 @@ class _Tools(Capability):
         latest = takewhile(lambda each: not is_request(each), reversed(context.messages))
         used = any(result.name in self._names for each in latest for result in each.tool_results)
         if used or context.state(self._sandbox).unsaved:
-            async with chores.optional(context, UNSAVED), self._visit(context) as visit:
+            async with portions.optional(context, UNSAVED), self._visit(context) as visit:
                 if await visit.finds_its_files():
                     await visit.box.stop()
                     if not visit.shared:
@@ -262,13 +263,13 @@ def _check(options: SandboxOptions) -> None:
     for name, choices in (("scope", get_args(Scope)), ("save", ("turn", "call"))):
         if (given := options.get(name, choices[0])) not in choices:
             raise ConfigurationError(f"{name} is one of {', '.join(choices)}, not {given!r:.60}.")
-    for name, kind in (("snapshots", Snapshots), ("guard", Guard)):
+    for name, kind in (("snapshots", SnapshotStore), ("guard", Guard)):
         if not (isinstance(given := options.get(name), kind) or given in (None, "store")):
             raise ConfigurationError(f"{name} takes a {kind.__name__} object, 'store' or None.")
     counts: Any = {
         n: x for n, x in options.items() if n in ("keep_snapshots", "max_snapshot_bytes")
     }
-    chores.check_counts(1, **counts)
+    check_counts(1, **counts)
     for entries in (options.get("entries", {}), options.get("ephemeral", {})):
         for name in () if callable(entries) else entries:
             checked_path(name)

@@ -11,7 +11,6 @@ import shlex
 import tarfile
 import time
 from collections.abc import AsyncIterator, Callable, Mapping
-from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any, NamedTuple, Unpack
 
 from pydantic import ValidationError
@@ -19,10 +18,10 @@ from pydantic import ValidationError
 from perdure.actors.agent.context import Context
 from perdure.actors.agent.threads import see_through
 from perdure.actors.errors import ConfigurationError
+from perdure.actors.validation import check_counts, require
 from perdure.eventstore.events import new_id
 from perdure.eventstore.store import EventStore, SessionKey
 from perdure.harness import processes
-from perdure.harness.chores import check_counts
 from perdure.sandbox import docker_scripts as scripts
 from perdure.sandbox.box import SCRIPT_SECONDS, Box, SandboxError
 from perdure.sandbox.capability import Sandbox, SandboxOptions, own_key
@@ -83,7 +82,7 @@ class DockerSandbox(Sandbox):
         base_url: The engine's address. By default, DOCKER_HOST or Docker's current context.
         workspace: Its path in the container.
         network: Gives commands Docker's default bridge, which reaches the host and beyond.
-        environment: Variables for commands, which get the image's and none of the host's.
+        env: Variables for commands, which get the image's and none of the host's.
         memory_bytes: Of the container.
         max_processes: Of the container, threads included.
         idle_seconds: A container that is unused for so long stops, and keeps its files.
@@ -97,16 +96,14 @@ class DockerSandbox(Sandbox):
         base_url: str | None = None,
         workspace: str = "/workspace",
         network: bool = False,
-        environment: Mapping[str, str] | None = None,
+        env: Mapping[str, str] | None = None,
         memory_bytes: int = 2 * 2**30,
         max_processes: int = 512,
         idle_seconds: int = 600,
         **options: Unpack[SandboxOptions],
     ) -> None:
         super().__init__(**options)
-        # A project's folder called docker is found too, but has no origin.
-        if not getattr(find_spec("docker"), "origin", None):
-            raise ConfigurationError("Docker needs its SDK: pip install 'perdure[docker]'.")
+        require("DockerSandbox", "docker", "docker")
         if (image is None) == (container is None) or not isinstance(image or container, str):
             raise ConfigurationError("Write DockerSandbox(image) or DockerSandbox(container=name).")
         check_counts(2**24, memory_bytes=memory_bytes)
@@ -117,10 +114,10 @@ class DockerSandbox(Sandbox):
         self._root = posixpath.normpath(str(workspace))
         if not (self._root.startswith("/") and self._root.strip("/")):
             raise ConfigurationError("workspace is an absolute path below /, such as /workspace.")
-        self._environment = dict(environment or {})
+        self._environment = dict(env or {})
         # The engine takes a name without a value for one to remove.
         if not all(isinstance(each, str) for pair in self._environment.items() for each in pair):
-            raise ConfigurationError("environment has texts for its names and values.")
+            raise ConfigurationError("env has texts for its names and values.")
         self._blueprint = _Blueprint(
             image or "", network, memory_bytes, max_processes, idle_seconds
         )

@@ -16,10 +16,10 @@ from pydantic import ValidationError
 
 from perdure.actors.agent.context import Context
 from perdure.actors.errors import ConfigurationError
+from perdure.actors.validation import check_counts
 from perdure.eventstore.files import disk
 from perdure.eventstore.store import EventStore, SessionKey
 from perdure.harness import processes
-from perdure.harness.chores import check_counts
 from perdure.sandbox.box import SCRIPT_SECONDS, Box, SandboxError
 from perdure.sandbox.bubblewrap import INSTALL, NOBODY, ROOT, Confinement
 from perdure.sandbox.capability import Sandbox, SandboxOptions, own_key
@@ -34,37 +34,37 @@ class LocalSandbox(Sandbox):
 
     Args:
         network: Gives them the host's network, its loopback and metadata services included.
-        environment: Variables for commands, which get none of the host's.
-        read_only: More of the host's folders, such as a toolchain, at the same paths.
+        env: Variables for commands, which get none of the host's.
+        read_only_paths: More of the host's folders, such as a toolchain, at the same paths.
         memory_bytes: Of a command's processes together.
         max_processes: Of a command, threads included.
         max_file_bytes: Of one file.
         folder: Holds each sandbox's files. By default it is beside the store, or, if that is a
             server, in the user's cache.
-        directory: Yours, as the workspace of every session. It is never emptied or removed.
+        host_workspace: A folder of yours, as every session's. It is never emptied or removed.
     """
 
     def __init__(
         self,
         *,
         network: bool = False,
-        environment: Mapping[str, str] | None = None,
-        read_only: Iterable[str | os.PathLike[str]] = (),
+        env: Mapping[str, str] | None = None,
+        read_only_paths: Iterable[str | os.PathLike[str]] = (),
         memory_bytes: int = 2 * 2**30,
         max_processes: int = 512,
         max_file_bytes: int = 2**30,
         folder: str | os.PathLike[str] | None = None,
-        directory: str | os.PathLike[str] | None = None,
+        host_workspace: str | os.PathLike[str] | None = None,
         **options: Unpack[SandboxOptions],
     ) -> None:
-        if directory is not None:
+        if host_workspace is not None:
             options.setdefault("snapshots", None)  # none would ever be restored
         super().__init__(**options)
         check_counts(2**24, memory_bytes=memory_bytes)
         check_counts(4, max_processes=max_processes, max_file_bytes=max_file_bytes)
-        if not isinstance(network, bool) or isinstance(read_only, str | os.PathLike):
-            raise ConfigurationError("network is True or False, and read_only a list of paths.")
-        for name, value in (environment or {}).items():
+        if not isinstance(network, bool) or isinstance(read_only_paths, str | os.PathLike):
+            raise ConfigurationError("network is True or False, and read_only_paths a list.")
+        for name, value in (env or {}).items():
             if not (isinstance(value, str) and re.fullmatch(r"[^=\0]+", name)) or "\0" in value:
                 raise ConfigurationError(f"The variable {name!r:.60} needs a name and a text.")
         self._confinement = Confinement(
@@ -72,11 +72,11 @@ class LocalSandbox(Sandbox):
             memory_bytes,
             max_processes,
             max_file_bytes,
-            dict(environment or {}),
-            list(map(_absolute, read_only)),
+            dict(env or {}),
+            list(map(_absolute, read_only_paths)),
         )
         self._folder = None if folder is None else _absolute(folder)
-        self._directory = None if directory is None else _absolute(directory)
+        self._host_workspace = None if host_workspace is None else _absolute(host_workspace)
         self._works = False
 
     async def instructions(self, context: Context) -> str:
@@ -96,7 +96,7 @@ class LocalSandbox(Sandbox):
         )
 
     def _box(self, store: EventStore, key: str) -> "_LocalBox":
-        return _LocalBox(self._confinement, self._home(store) / key, self._directory)
+        return _LocalBox(self._confinement, self._home(store) / key, self._host_workspace)
 
     def _home(self, store: EventStore) -> Path:
         if store.annex and not self._folder:
@@ -118,17 +118,17 @@ class LocalSandbox(Sandbox):
 class _LocalBox(Box):
     root = ROOT
 
-    def __init__(self, confinement: Confinement, place: Path, directory: Path | None) -> None:
+    def __init__(self, confinement: Confinement, place: Path, host_workspace: Path | None) -> None:
         self._confinement = confinement
         self._place = place
-        self._files = directory or place / "workspace"
-        self.supplied = directory is not None
+        self._files = host_workspace or place / "workspace"
+        self.supplied = host_workspace is not None
 
     async def start(self) -> None:
         if self.supplied and not self._files.is_dir():
-            raise SandboxError(f"The sandbox's directory {self._files} does not exist.")
+            raise SandboxError(f"The sandbox's host_workspace {self._files} does not exist.")
         if absent := [each for each in self._confinement.read_only if not each.exists()]:
-            raise SandboxError(f"{absent[0]} is among read_only, and is not on this machine.")
+            raise SandboxError(f"{absent[0]} is among read_only_paths, and is not here.")
         # No other user of the host gets at what commands leave, such as a setuid program.
         self._place.mkdir(0o700, parents=True, exist_ok=True)
         if not self._files.is_dir():

@@ -8,7 +8,7 @@ from collections.abc import AsyncIterator
 from perdure.actors.errors import ConfigurationError
 from perdure.sandbox.box import SandboxError
 from perdure.sandbox.redis_client import Client, UsesRedis
-from perdure.sandbox.snapshots import Snapshots
+from perdure.sandbox.snapshots import SnapshotStore
 
 RENEWALS_PER_LEASE = 4
 
@@ -17,7 +17,7 @@ _RENEW = _IF_OURS.format("'PEXPIRE', KEYS[1], ARGV[2]")
 _RELEASE = _IF_OURS.format("'DEL', KEYS[1]")
 
 
-class RedisSnapshots(UsesRedis, Snapshots):
+class RedisSnapshots(UsesRedis, SnapshotStore):
     """A sandbox's are the fields of the hash `perdure:sandbox:snapshots:SCOPE:VALUE`."""
 
     async def names(self, key: str) -> list[str]:

@@ -3,10 +3,10 @@
 import asyncio
 import contextlib
 from functools import partial
-from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
 
 from perdure.actors.errors import ConfigurationError
+from perdure.actors.validation import require
 from perdure.eventstore.errors import StoreError
 from perdure.eventstore.outages import ride_out
 from perdure.eventstore.polled_locks import PolledLocks
@@ -74,8 +74,7 @@ class UsesRedis:
     def __init__(self, url: str) -> None:
         if not (isinstance(url, str) and url.startswith(("redis://", "rediss://"))):
             raise ConfigurationError(f"{type(self).__name__} takes a URL. {_BAD_URL}")
-        if not find_spec("redis"):
-            raise ConfigurationError(_MISSING)
+        require(type(self).__name__, "redis", "redis")
         self._url = url
         self._clients: dict[asyncio.AbstractEventLoop, Client] = {}
 

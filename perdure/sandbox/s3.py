@@ -5,13 +5,13 @@ import os
 import re
 from collections.abc import Iterator
 from datetime import timedelta
-from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
 from urllib.parse import urlsplit
 
 from perdure.actors.errors import ConfigurationError
+from perdure.actors.validation import require
 from perdure.sandbox.box import SandboxError
-from perdure.sandbox.snapshots import Snapshots
+from perdure.sandbox.snapshots import SnapshotStore
 
 if TYPE_CHECKING:
     from obstore.store import S3Credential, S3Store
@@ -33,7 +33,7 @@ _ADVICE = {
 _USUAL_ADVICE = "Check the endpoint, the region and the credentials, and that the service is up."
 
 
-class S3Snapshots(Snapshots):
+class S3Snapshots(SnapshotStore):
     """Each is the object `PREFIX/KEY/NAME`, in a bucket that exists.
 
     Args:
@@ -67,8 +67,7 @@ class S3Snapshots(Snapshots):
             raise ConfigurationError("Give access_key_id and secret_access_key together.")
         if not isinstance(machine_credentials, bool):
             raise ConfigurationError("machine_credentials is True or False.")
-        if not find_spec("obstore"):
-            raise ConfigurationError(_MISSING)
+        require("S3Snapshots", "s3", "obstore")
         self.bucket, self.prefix = bucket, prefix.strip("/")
         self._endpoint, self._region, self._virtual_hosted = endpoint, region, virtual_hosted
         self._keys = (access_key_id, secret_access_key, session_token)

@@ -16,7 +16,7 @@ NAME = re.compile(r"\d{10}-[0-9a-f]{32}\.tar\.gz")
 _PIECE_BYTES = 2**20
 
 
-class Snapshots(ABC):
+class SnapshotStore(ABC):
     """Named archives under each sandbox's key. Keys and names are safe in any path or URL.
 
     An object must pickle, so it connects on first use.
@@ -43,7 +43,7 @@ class Snapshots(ABC):
         return
 
 
-class FolderSnapshots(Snapshots):
+class FolderSnapshots(SnapshotStore):
     """Each is `FOLDER/KEY/NAME`. On a cluster, every node must mount the folder at this path."""
 
     def __init__(self, folder: str | os.PathLike[str]) -> None:
@@ -78,7 +78,7 @@ class FolderSnapshots(Snapshots):
         await asyncio.to_thread(delete)
 
 
-class StoreSnapshots(Snapshots):
+class StoreSnapshots(SnapshotStore):
     """In a store's notes, where every node reaches them. One has the number of its pieces."""
 
     def __init__(self, store: EventStore) -> None:

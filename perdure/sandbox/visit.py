@@ -18,7 +18,7 @@ from perdure.sandbox import archives
 from perdure.sandbox.archives import DamagedArchiveError, Source, number_of
 from perdure.sandbox.box import Box, SandboxError
 from perdure.sandbox.contents import Contents
-from perdure.sandbox.snapshots import NAME, Snapshots
+from perdure.sandbox.snapshots import NAME, SnapshotStore
 from perdure.sandbox.state import Branch, Changed, Marker, SandboxState, Saved, Started
 
 LOST = (
@@ -42,7 +42,7 @@ class Spec(NamedTuple):
 class Shelf(NamedTuple):
     """One sandbox's snapshots."""
 
-    snapshots: Snapshots | None
+    snapshots: SnapshotStore | None
     key: str
 
     async def names(self) -> list[str]:

@@ -10,6 +10,7 @@ from perdure.actors.agent.agent import Agent
 from perdure.actors.agent.options import check_sync
 from perdure.actors.agent.planning import PlanError
 from perdure.actors.errors import ConfigurationError
+from perdure.actors.validation import whole
 from perdure.teams.scope import Scope
 from perdure.teams.steps import Flow, Step
 
@@ -97,7 +98,5 @@ def changed(how: str) -> PlanError:
     )
 
 
-def checked_bound(value: object, what: str, most: int = 1_000_000) -> int:
-    if type(value) is not int or not 1 <= value <= most:
-        raise ConfigurationError(f"{what} is a whole number from 1 to {most:,}, not {value!r:.40}.")
-    return value
+def checked_bound(value: int, what: str, most: int = 1_000_000) -> int:
+    return whole(value, what, 1, most)

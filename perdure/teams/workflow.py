@@ -21,7 +21,7 @@ from perdure.actors.agent.tools import Tool
 from perdure.actors.errors import ConfigurationError
 from perdure.actors.text import as_text, describe_error, problems
 from perdure.projections.family import CHILD_REASON
-from perdure.projections.messages import INPUT_KIND, Message
+from perdure.projections.messages import Message
 from perdure.teams.changes import between
 from perdure.teams.engine import Answer, Frame, Handler, Round
 from perdure.teams.flows import Part, as_flow, checked_bound
@@ -202,11 +202,11 @@ class _Plan(Plan):
             if CHILD_REASON in message.metadata and (member := self._members.get(call.name)):
                 scope._record(Observed(member=member, count=call.input["through"]))
         for message in said:
-            if message.metadata.get(INPUT_KIND) != "hint":
+            if message.input_kind != "hint":
                 scope._remark(None, message.text)
 
     def _take_inputs(self, scope: Scope, said: list[Message]) -> JsonValue:
-        requests = [each for each in said if INPUT_KIND not in each.metadata]
+        requests = [each for each in said if not each.input_kind]
         if not requests:  # `call()` without a message runs on the scope as it is
             return as_json(scope.get(next(iter(self._inputs)), ""))
         if requests[-1].media:
@@ -250,7 +250,7 @@ class _Plan(Plan):
 
 def _check_not_sent_back(said: list[Message]) -> None:
     """After its end a flow is asked again for a steer, or for a repair, which code cannot make."""
-    if said and said[-1].metadata.get(INPUT_KIND) == "hint":
+    if said and said[-1].input_kind == "hint":
         why = said[-1].text.removesuffix(REMINDER).strip()
         raise PlanError("INVALID_OUTPUT", f"The workflow's result was refused. {why}")
 

@@ -71,12 +71,12 @@ class AsyncLocalRuntime(AsyncRuntime):
     async def _enter(self) -> Driver:
         agents = {resolve(agent).name: partial(resolve, agent) for agent in self._family}
         store = await self._open_store()
-        charter = await hold_alone(store, list(agents), self._terms.settings, self._terms.wishes)
+        charter = await hold_alone(store, list(agents), self._terms.settings, self._terms.telemetry)
         self._fleet = _CrashingFleet(charter, store, agents, self._crash)
         self._exits.push_async_callback(self._fleet.wait_for_the_dead)
         driver = Driver(store, charter, self._fleet)
         self._exits.push_async_callback(driver.leave)
-        await driver.register({name: name for name in agents}, wishes=self._terms.wishes)
+        await driver.register({name: name for name in agents}, telemetry=self._terms.telemetry)
         return driver
 
 

@@ -11,6 +11,7 @@ import pytest
 from pypdf import PdfWriter
 
 from perdure import Agent, ConfigurationError, InputError
+from perdure.actors import validation
 from perdure.knowledge import (
     BailianKnowledge,
     KnowledgeError,
@@ -23,7 +24,6 @@ from perdure.knowledge import (
     Retrieval,
     RetrieveConfig,
     passages,
-    settings,
 )
 from tests.knowledge.stand_ins import KEY
 from tests.knowledge.support import pdf
@@ -234,7 +234,7 @@ def test_an_endpoint_embeds_in_batches(server, embedder, tmp_path):
     ],
 )
 def test_a_missing_extra_says_what_to_install(monkeypatch, make, extra):
-    monkeypatch.setattr(settings, "find_spec", lambda name: None)
+    monkeypatch.setattr(validation, "find_spec", lambda name: None)
 
     with pytest.raises(ConfigurationError, match=rf"pip install 'perdure\[{extra}\]'"):
         make()

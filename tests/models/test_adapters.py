@@ -239,7 +239,7 @@ async def test_an_error_holds_no_key_and_survives_pickling(server, model):
 
     error = await failure(model)
 
-    assert "Slow down, [secret]" in str(error)
+    assert "Slow down, ***" in str(error)
     assert error.__context__ is None
     assert KEY not in "".join(traceback.format_exception(error))
     assert vars(pickle.loads(pickle.dumps(error))) == vars(error)

@@ -412,7 +412,7 @@ async def test_a_key_that_the_server_quotes_is_left_out_of_the_error(server):
     explained = await failure(OpenAIModel("small", api_key=KEY))
 
     assert "401" in explained
-    assert "Incorrect API key: [secret] (Bearer%20[secret])" in explained
+    assert "Incorrect API key: *** (Bearer%20***)" in explained
     assert len(server.requests) == 1
 
 
@@ -431,4 +431,4 @@ async def test_a_password_in_the_base_url_is_sent_and_left_out_of_the_error(serv
 
     assert server.requests[0].authorization == f"Basic {basic}"
     assert explained.startswith(f"{server.host}: ")
-    assert "Wrong: [secret], [secret], Basic [secret]" in explained
+    assert "Wrong: ***, ***, Basic ***" in explained

@@ -95,7 +95,7 @@ async def test_a_key_given_in_code_is_left_out_of_an_error_behind_a_fallback(ser
 
     error = await failure(PydanticAIModel(build))
 
-    assert "Wrong key: [secret]" in str(error)
+    assert "Wrong key: ***" in str(error)
     assert (error.status, error.transient) == (401, False)
 
 

@@ -63,7 +63,7 @@ def test_the_arguments_of_interleaved_calls_build_up_apart():
     story.stream(' "Os', "a", "look")
 
     assert [
-        (item.status, call.name, call.arguments)
+        (item.status, call.name, call.input_json)
         for item in items(story)
         for call in item.tool_calls
     ] == [

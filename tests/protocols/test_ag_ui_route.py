@@ -11,7 +11,8 @@ from fastapi import FastAPI
 from pydantic import BaseModel
 
 from perdure import Agent, ConfigurationError, Limits
-from perdure.protocols.ag_ui import Frontend, add_ag_ui, mounting
+from perdure.actors import validation
+from perdure.protocols.ag_ui import Frontend, add_ag_ui
 from perdure.server import create_app
 from perdure.testing import AsyncLocalRuntime, FunctionModel
 from tests.protocols.ag_ui_shop import PAINT, Shop
@@ -208,7 +209,7 @@ async def test_wrong_set_ups_say_what_to_do(runtime, monkeypatch):
         add_ag_ui(FastAPI())
     with pytest.raises(ConfigurationError, match="from create_app"):
         add_ag_ui(create_app(runtime), user=lambda request: "ann")
-    monkeypatch.setattr(mounting, "find_spec", lambda name: None)
+    monkeypatch.setattr(validation, "find_spec", lambda name: None)
     with pytest.raises(ConfigurationError, match=r"perdure\[ag-ui\]"):
         add_ag_ui(create_app(runtime))
 

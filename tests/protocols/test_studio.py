@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from perdure import Agent, ConfigurationError, Image, InputError, StateError, TurnFailedError
+from perdure.actors import validation
 from perdure.models.demo import DemoModel
 from perdure.operations import runner
 from perdure.protocols.studio import AsyncStudio, Studio, api, link
@@ -308,7 +309,7 @@ def test_mistakes_are_named(server, runtime, studio, monkeypatch):
     studio.close()
     with pytest.raises(StateError, match="not open"):
         studio.ask()
-    monkeypatch.setattr(api, "find_spec", lambda name: None)
+    monkeypatch.setattr(validation, "find_spec", lambda name: None)
     with pytest.raises(ConfigurationError, match=r"perdure\[studio\]"):
         Studio(runtime, server.url)
 

@@ -6,13 +6,13 @@ import random
 
 from perdure.actors.effects import (
     Asked,
+    CallModel,
     ChildStands,
     CutOff,
     Fragment,
     ModelFailed,
     Prepared,
     Progressed,
-    Reason,
     Report,
     Retry,
     Returned,
@@ -76,7 +76,7 @@ class Chaos:
         if (effect := self.random.choice([*busy, *self.story.effects])) in busy:
             self._hear(effect, effect.latest, self._of_child(effect))
             return
-        news = self._of_model(effect) if isinstance(effect, Reason) else self._of_tool(effect)
+        news = self._of_model(effect) if isinstance(effect, CallModel) else self._of_tool(effect)
         self._send(effect, news)
 
     def _of_model(self, effect):
@@ -192,7 +192,7 @@ class Chaos:
         if not self.story.effects:
             return
         effect = self.random.choice(self.story.effects)
-        if isinstance(effect, Reason):
+        if isinstance(effect, CallModel):
             retries = [Retry("Busy", 2), Retry("Down", 0, effect.backoff.fallback + 1)]
             self._send(effect, self.random.choice([ModelFailed("Overloaded"), *retries]))
         elif self.random.random() < 0.4:

@@ -4,12 +4,12 @@ import itertools
 from functools import reduce
 
 from perdure.actors.effects import (
+    CallModel,
     CutOff,
     Fragment,
     Greeting,
     ModelFailed,
     Progressed,
-    Reason,
     Replied,
     Report,
     Requested,
@@ -214,7 +214,7 @@ class Story:
     @property
     def model(self):
         [effect] = self.effects
-        assert isinstance(effect, Reason)
+        assert isinstance(effect, CallModel)
         return effect
 
     @property

@@ -9,7 +9,7 @@ import psutil
 import pytest
 
 from perdure import Agent, Runtime
-from perdure.actors.cluster.output import OutputFilter
+from perdure.actors.cluster.worker_logs import OutputFilter
 from perdure.testing import FunctionModel
 from tests.runtime.observe import actors
 from tests.support import is_running, tree, wait_until

@@ -205,7 +205,7 @@ async def test_a_start_that_fails_is_an_error_and_the_next_makes_it_anew(box, cl
 async def test_the_wait_for_a_start_is_bounded(box, cloud):
     cloud.statuses = ["CREATING"]
     with pytest.raises(SandboxError, match=r"not ready in 1 s \(status: CREATING"):
-        await box(start_seconds=1).start()
+        await box(start_timeout=1).start()
 
 
 async def test_the_key_is_in_no_error_log_or_repr(box, make, cloud, caplog):

@@ -11,6 +11,7 @@ from types import SimpleNamespace
 import pytest
 
 from perdure import ConfigurationError, TurnFailedError
+from perdure.actors import validation
 from perdure.sandbox import DockerSandbox, SandboxError, docker, docker_scripts
 from tests.sandbox.contract import BackEndContract, branches, sh
 from tests.sandbox.docker_stand_in import IMAGE, StandIn
@@ -78,7 +79,7 @@ class TestContract(BackEndContract):
 
 def test_a_container_is_confined_and_gets_nothing_of_the_host(bench, engine, monkeypatch):
     monkeypatch.setenv("HOST_KEY", "hunter2")
-    sandbox = DockerSandbox("other:2", environment={"GIVEN": "yes"}, memory_bytes=2**26)
+    sandbox = DockerSandbox("other:2", env={"GIVEN": "yes"}, memory_bytes=2**26)
     seen = sh(bench.start(pickle.loads(pickle.dumps(sandbox))), "env")
 
     assert ("GIVEN=yes" in seen, "hunter2" in seen) == (True, False)
@@ -228,10 +229,10 @@ def test_without_an_engine_the_turn_fails_and_says_what_to_check(bench, engine, 
 
 def test_wrong_settings_and_a_missing_sdk_are_refused(make, monkeypatch):
     wrong = {"image": None, "container": "both", "workspace": "/", "network": "host"}
-    for name, value in (wrong | {"environment": {"A": None}, "idle_seconds": 0}).items():
+    for name, value in (wrong | {"env": {"A": None}, "idle_seconds": 0}).items():
         with pytest.raises(ConfigurationError, match=name):
             make(**{name: value})
 
-    monkeypatch.setattr(docker, "find_spec", lambda _: None)
+    monkeypatch.setattr(validation, "find_spec", lambda _: None)
     with pytest.raises(ConfigurationError, match=r"pip install 'perdure\[docker\]'"):
         make()

@@ -235,7 +235,7 @@ async def test_a_lease_is_released_once():
         (lambda: LocalSandbox(scope="team"), "session, user, agent, global"),
         (lambda: LocalSandbox(snapshots="/backups"), "takes a Snapshots object"),
         (lambda: LocalSandbox(entries={"../a": ""}), "relative"),
-        (lambda: LocalSandbox(environment={"PORT": 80}), "'PORT' needs a name and a text"),
+        (lambda: LocalSandbox(env={"PORT": 80}), "'PORT' needs a name and a text"),
         (lambda: LocalSandbox(network="no"), "True or False"),
         (lambda: LocalSandbox(snapshot=FolderSnapshots("a")), "no option snapshot"),
         (lambda: Scribe().agent(LocalSandbox(), Workspace(shell=True)), "Drop the workspace's"),

@@ -26,7 +26,7 @@ class TestContract(BackEndContract):
 def test_nothing_of_the_host_is_within_reach(bench, tmp_path, monkeypatch):
     monkeypatch.setenv("HOST_KEY", "hunter2")
     (secret := tmp_path / "secret").write_text("hunter2")
-    chat = bench.start(LocalSandbox(environment={"GIVEN": "yes"}))
+    chat = bench.start(LocalSandbox(env={"GIVEN": "yes"}))
 
     assert (
         sh(chat, f"ln -s {secret} link; ls /etc/shadow /home /root /var {tmp_path}").count(
@@ -84,7 +84,8 @@ def test_a_directory_of_the_callers_is_used_and_never_emptied(bench, tmp_path):
     put(tmp_path, {"own/mine": "kept", "own/AGENTS.md": "mine", "ws/AGENTS.md": "persona"})
     (tools := tmp_path / "tools").mkdir()
     chat = bench.start(
-        Workspace(tmp_path / "ws", **QUIET), LocalSandbox(directory=own, read_only=[tools])
+        Workspace(tmp_path / "ws", **QUIET),
+        LocalSandbox(host_workspace=own, read_only_paths=[tools]),
     )
 
     assert "Read-only" in sh(chat, f"cp mine copy; touch {tools}/x")
@@ -107,7 +108,7 @@ def test_without_bubblewrap_the_turn_fails_and_says_what_to_install(bench, monke
 
 
 def test_the_variables_do_not_reach_the_programs_that_confine_a_command(bench):
-    chat = bench.start(LocalSandbox(environment={"LD_PRELOAD": "/workspace/absent.so"}))
+    chat = bench.start(LocalSandbox(env={"LD_PRELOAD": "/workspace/absent.so"}))
 
     assert sh(chat, "true").count("absent.so") == 1  # bash's own complaint
 

@@ -51,20 +51,20 @@ def above(child, name="lead"):
 
 
 def test_an_order_that_comes_after_its_call_leaves_the_next_call_alone(monkeypatch):
-    errands, serve = [], Router.serve
+    child_orders, serve = [], Router.serve
 
-    async def noting(router, key, errand):
-        errands.append((router, key, errand))
-        return await serve(router, key, errand)
+    async def noting(router, key, order):
+        child_orders.append((router, key, order))
+        return await serve(router, key, order)
 
     async def script(session, store):
         await session("a").call("First")
         turn = await session("a").submit("Second")
         await asyncio.sleep(5)
-        router, key, errand = errands[0]
-        [said] = errand.messages
-        cancel = cmd.Request("late", cmd.Cancel(), None, errand.parent, about=said.id)
-        await serve(router, key, errand._replace(orders=(cancel,)))
+        router, key, order = child_orders[0]
+        [said] = order.messages
+        cancel = cmd.Request("late", cmd.Cancel(), None, order.parent, about=said.id)
+        await serve(router, key, order._replace(orders=(cancel,)))
         assert (await turn.wait()).text == "Rested"
 
     monkeypatch.setattr(Router, "serve", noting)

@@ -6,7 +6,7 @@ import pytest
 
 from perdure import nesting
 from perdure.actors.agent import worker
-from perdure.actors.session import children, errands, live, obeying, react
+from perdure.actors.session import child_orders, children, live, obeying, react
 from perdure.actors.session.commands import Receipt
 from perdure.actors.session.live import LiveSession
 from perdure.actors.supervisor.erasing import Eraser
@@ -135,7 +135,7 @@ def forget_to_stop_the_children(patch):
 
 
 def send_a_child_new_request_ids(patch):
-    patch(errands, "order_id", lambda *_: secrets.token_hex(8))
+    patch(child_orders, "order_id", lambda *_: secrets.token_hex(8))
 
 
 def drop_a_childs_usage(patch):

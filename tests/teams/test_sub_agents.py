@@ -169,19 +169,27 @@ def test_a_childs_unsafe_tool_that_is_approved_after_a_restart_runs_once():
         assert paid == [True]
 
 
-def test_an_approved_call_of_a_removed_child_says_what_it_waits_for(tmp_path, caplog):
-    lead = using("lead", using("expert", refund).as_tool())
-    with LocalRuntime([lead], store=tmp_path / "s.db") as runtime:
-        [request] = runtime.session(lead, "ann").call("Hi").pending
+def test_a_resumed_call_of_a_removed_child_says_what_it_waits_for(tmp_path, caplog):
+    began = []
+
+    @tool(idempotent=True)
+    async def stall():
+        began.append(True)
+        await asyncio.Event().wait()
+
+    with LocalRuntime([family(stall)], store=tmp_path / "s.db") as runtime:
+        turn = (chat := runtime.session("lead", "ann")).submit("Hi")
+        wait_until(lambda: began)
+        chat.interrupt()
+        turn.wait()
     assert "not registered" not in caplog.text
 
     with LocalRuntime([echo("lead")], store=tmp_path / "s.db") as runtime:
-        runtime.session("lead", "ann").respond(request.request_id, True)
+        runtime.session("lead", "ann").resume()
         wait_until(lambda: "waits for the agent 'expert', which is not" in caplog.text)
 
-    with LocalRuntime([lead], store=tmp_path / "s.db") as runtime:
-        chat = runtime.session(lead, "ann")
-        wait_until(lambda: chat.snapshot().messages[-1].text == "lead(expert(refunded 5))")
+    with LocalRuntime([family(stall)], store=tmp_path / "s.db"):
+        wait_until(lambda: len(began) == 2)
 
 
 def test_several_requests_of_one_child_are_answered_in_any_order():

@@ -8,7 +8,7 @@ from prometheus_client.parser import text_string_to_metric_families
 from perdure import StoreError, TurnFailedError, add_log_ids
 from perdure.actors.supervisor.supervisor import Supervisor
 from perdure.actors.telemetry import metrics
-from perdure.actors.telemetry.monitor import Wishes
+from perdure.actors.telemetry.monitor import TelemetryConfig
 from perdure.eventstore.sql import SqlStore
 from perdure.server import create_app
 from perdure.testing import AsyncLocalRuntime, LocalRuntime
@@ -173,7 +173,7 @@ async def test_a_driver_that_joins_repeats_no_delta(receiver, monkeypatch):
     async with AsyncLocalRuntime([SHOP]) as runtime:
         await runtime.call(SHOP, "Hello")
         await runtime._driver._ask_last(Supervisor.flush, 0)
-        await runtime._driver.register({}, wishes=Wishes.here())
+        await runtime._driver.register({}, telemetry=TelemetryConfig.here())
 
     points = [receiver.points("perdure.turns", push)["shop", "completed"] for push in (0, 1)]
     assert [point.as_int for point in points] == [1, 0]

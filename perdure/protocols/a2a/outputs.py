@@ -108,7 +108,7 @@ def _explanation(view: TaskView) -> list[a2a.Part]:
 
 
 def _question(request: ev.InteractionRequested) -> str:
-    call = f"{request.call.name}({request.call.arguments})"
+    call = f"{request.call.name}({request.call.input_json})"
     match request.kind:
         case "question":
             return request.reason

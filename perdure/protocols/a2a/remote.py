@@ -5,7 +5,8 @@ from collections.abc import AsyncIterator, Mapping
 from functools import partial
 
 from perdure.actors.agent.agent import Agent
-from perdure.actors.agent.options import ExecutionConfig, GenerateOptions, check_seconds
+from perdure.actors.agent.options import ExecutionConfig, GenerateOptions
+from perdure.actors.validation import check_seconds
 from perdure.protocols.a2a.remote_address import (
     Address,
     Card,

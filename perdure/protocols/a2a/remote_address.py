@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 from urllib.parse import urlsplit
 
 from perdure.actors.errors import ConfigurationError
+from perdure.actors.validation import is_http_url
 
 if TYPE_CHECKING:
     from a2a.types import AgentCard
@@ -61,13 +62,9 @@ def origin_of(url: str) -> str:
 
 
 def _checked_url(url: str) -> str:
-    try:
-        parts = urlsplit(url)
-        fits = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
-    except ValueError:
-        fits = False
-    if not fits:
+    if not is_http_url(url):
         raise ConfigurationError("A remote agent's URL is like https://host:port/path.")
+    parts = urlsplit(url := url.strip())
     if "@" in parts.netloc or parts.query or parts.fragment:
         raise ConfigurationError(
             "A remote agent's URL has no user, query or fragment. Put a token in headers=."

@@ -18,8 +18,8 @@ from google.protobuf.json_format import MessageToDict
 from perdure.actors import limits
 from perdure.actors.agent import threads
 from perdure.actors.agent.model import is_transient_status
+from perdure.actors.secrecy import Secrets
 from perdure.actors.text import describe_error, excerpt, storable
-from perdure.mcp.secrecy import Secrets
 from perdure.protocols.a2a.remote_address import Address, origin_of, plain_card
 from perdure.protocols.a2a.remote_state import RefusedError, RemoteError, Sighting, Status
 

@@ -8,7 +8,7 @@ from perdure.actors.agent.model import ModelChunk, ModelRequest, ToolCallChunk
 from perdure.actors.agent.output import OUTPUT_TOOL, REMINDER
 from perdure.actors.agent.planning import Plan, PlanError, PlanRequest
 from perdure.eventstore.events import new_id
-from perdure.projections.messages import INPUT_KIND, Message
+from perdure.projections.messages import Message
 from perdure.protocols.a2a.remote_calls import Calls
 from perdure.protocols.a2a.remote_state import Standing
 
@@ -84,12 +84,13 @@ def _calls(standing: Standing, request: PlanRequest) -> list[Call]:
 def _request(standing: Standing, request: PlanRequest) -> str:
     said = _said(request.messages, standing.after, standing.through)
     # Any earlier request is of a turn that was given up before it was sent.
-    given_up = [each.id for each in said if INPUT_KIND not in each.metadata][:-1]
+    given_up = [each.id for each in said if not each.input_kind][:-1]
     said = [each for each in said if each.id not in given_up]
-    if any(each.media for each in said if INPUT_KIND not in each.metadata):
+    if any(each.media for each in said if not each.input_kind):
         raise PlanError("INVALID_INPUT", "A remote agent takes text.")
     texts = [
-        each.text.removesuffix(REMINDER).strip() if _is_hint(each) else each.text for each in said
+        each.text.removesuffix(REMINDER).strip() if each.input_kind == "hint" else each.text
+        for each in said
     ]
     texts += [
         f"Answer with only JSON that fits this schema: {json.dumps(_unwrapped(each.parameters))}"
@@ -104,10 +105,6 @@ def _unwrapped(schema: dict[str, Any]) -> dict[str, Any]:
     if "title" in schema or list(schema.get("properties", ())) != ["value"]:
         return schema
     return dict(schema["properties"]["value"]) | {k: v for k, v in schema.items() if k == "$defs"}
-
-
-def _is_hint(message: Message) -> bool:
-    return message.metadata.get(INPUT_KIND) == "hint"
 
 
 def _said(messages: Sequence[Message], after: str, through: str = "") -> list[Message]:

@@ -6,12 +6,11 @@ import inspect
 import logging
 import re
 from collections.abc import AsyncIterator, Callable, Collection
-from importlib.metadata import version
-from importlib.util import find_spec
 from typing import TYPE_CHECKING
 
 from starlette.types import Receive, Scope, Send
 
+from perdure.actors import validation
 from perdure.actors.errors import ConfigurationError
 from perdure.runtime import AsyncRuntime
 
@@ -24,17 +23,11 @@ logger = logging.getLogger("perdure")
 
 
 def is_installed() -> bool:
-    """Another library may have brought an older SDK, and a user's module may have its name."""
-    try:
-        is_package = (spec := find_spec("a2a")) and spec.submodule_search_locations
-        return bool(is_package) and version("a2a-sdk").startswith("1.")
-    except (ImportError, ValueError):  # the latter for a loaded module that has no spec
-        return False
+    return validation.is_installed("a2a", version_1_of="a2a-sdk")
 
 
 def check_installed() -> None:
-    if not is_installed():
-        raise ConfigurationError("A2A needs its SDK, version 1: pip install 'perdure[a2a]'.")
+    validation.require("A2A", "a2a", "a2a", version_1_of="a2a-sdk")
 
 
 class A2AServer:

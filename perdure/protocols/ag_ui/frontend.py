@@ -52,7 +52,7 @@ class StateChanged(CustomEvent):
     state: Any
 
 
-class Shared(NamedTuple):
+class FrontendState(NamedTuple):
     """The state of `Frontend` in one session."""
 
     tools: tuple[FrontendTool, ...]
@@ -67,25 +67,25 @@ class Frontend(Capability):
     """
 
     name = "Frontend"  # a subclass's state goes by the same name
-    initial_state = Shared((), (), {})
+    initial_state = FrontendState((), (), {})
 
     @reducer(ToolsOffered)
-    def _offered(self, shared: Shared, event: ToolsOffered) -> Shared:
+    def _offered(self, shared: FrontendState, event: ToolsOffered) -> FrontendState:
         return shared._replace(tools=event.tools)
 
     @reducer(ContextGiven)
-    def _given(self, shared: Shared, event: ContextGiven) -> Shared:
+    def _given(self, shared: FrontendState, event: ContextGiven) -> FrontendState:
         return shared._replace(context=event.context)
 
     @reducer(StateChanged)
-    def _changed(self, shared: Shared, event: StateChanged) -> Shared:
+    def _changed(self, shared: FrontendState, event: StateChanged) -> FrontendState:
         return shared._replace(state=event.state)
 
     async def find_tools(self, context: Context) -> list[Tool[..., Any]]:
         return [each.as_tool() for each in context.state(self).tools]
 
     async def instructions(self, context: Context) -> str:
-        shared: Shared = context.state(self)
+        shared: FrontendState = context.state(self)
         lines = [f"- {each.description}: {each.value}" for each in shared.context]
         if shared.state not in (None, {}):
             lines.append(f"- Shared state: {json.dumps(shared.state, ensure_ascii=False)}")

@@ -9,7 +9,7 @@ from perdure.checks import Input
 from perdure.eventstore.store import EventStore
 from perdure.projections import events as ev
 from perdure.projections.media import Audio, Base64Source, Image, UrlSource, Video
-from perdure.projections.messages import INPUT_KIND, Message, Part
+from perdure.projections.messages import Message, Part
 from perdure.protocols.ag_ui.thread import FOREIGN, SENT, Thread
 
 _MEDIA: dict[str, type[Image | Audio | Video]] = {"image": Image, "audio": Audio, "video": Video}
@@ -48,7 +48,7 @@ def result_of(message: ag.ToolMessage) -> str:
 
 def reply_of(message: Message) -> ag.AssistantMessage | None:
     calls = [
-        ag.ToolCall(id=each.id, function=ag.FunctionCall(name=each.name, arguments=each.arguments))
+        ag.ToolCall(id=each.id, function=ag.FunctionCall(name=each.name, arguments=each.input_json))
         for each in message.tool_calls
     ]
     if not (message.text or calls):
@@ -96,7 +96,7 @@ async def history(
     async for record in store.scan(log_id, after=0, through=through, types=_TYPES):
         match ev.decode(record).payload:
             case ev.InputReceived(message=Message() as message):
-                if message.metadata.get(INPUT_KIND) != "hint":
+                if message.input_kind != "hint":
                     key = record.key or ""
                     id = key.removeprefix(ours) if key.startswith(ours) else FOREIGN + message.id
                     waiting[message.id] = said.get(id) or ag.UserMessage(

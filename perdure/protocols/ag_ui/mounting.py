@@ -1,10 +1,8 @@
 """Adding the endpoint to an app."""
 
-from importlib.metadata import version
-from importlib.util import find_spec
 from typing import TYPE_CHECKING
 
-from perdure.actors.errors import ConfigurationError
+from perdure.actors import validation
 
 if TYPE_CHECKING:
     from fastapi import FastAPI
@@ -14,12 +12,7 @@ if TYPE_CHECKING:
 
 
 def is_installed() -> bool:
-    """Another library may have brought an older SDK, and a user's module may have its name."""
-    try:
-        is_package = (spec := find_spec("ag_ui")) and spec.submodule_search_locations
-        return bool(is_package) and version("ag-ui-protocol").startswith("1.")
-    except (ImportError, ValueError):  # the latter for a loaded module that has no spec
-        return False
+    return validation.is_installed("ag_ui", version_1_of="ag-ui-protocol")
 
 
 def add_ag_ui(
@@ -36,8 +29,7 @@ def add_ag_ui(
         runtime: For your own app, whose middleware and dependencies are then the only checks.
         user: For your own app, names a request's user as in `create_app`.
     """
-    if not is_installed():
-        raise ConfigurationError("AG-UI needs its SDK, version 1: pip install 'perdure[ag-ui]'.")
+    validation.require("AG-UI", "ag-ui", "ag_ui", version_1_of="ag-ui-protocol")
     # Here, so that an agent's process loads no server for the sake of `Frontend`.
     from perdure.protocols.ag_ui.endpoint import add_route
 

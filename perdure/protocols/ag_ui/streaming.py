@@ -152,12 +152,12 @@ class _View:
             yield ag.StateSnapshotEvent(snapshot=state)
 
     def call(self, call: ToolUse, reply_id: str | None) -> Iterator[ag.BaseEvent]:
-        if self._calls.get(call.id) != call.arguments:
-            self._calls[call.id] = call.arguments
+        if self._calls.get(call.id) != call.input_json:
+            self._calls[call.id] = call.input_json
             yield ag.ToolCallStartEvent(
                 tool_call_id=call.id, tool_call_name=call.name, parent_message_id=reply_id
             )
-            yield ag.ToolCallArgsEvent(tool_call_id=call.id, delta=call.arguments)
+            yield ag.ToolCallArgsEvent(tool_call_id=call.id, delta=call.input_json)
             yield ag.ToolCallEndEvent(tool_call_id=call.id)
 
     def close(self) -> Iterator[ag.BaseEvent]:

@@ -14,7 +14,7 @@ from perdure.projections.state import SessionState
 from perdure.protocols.ag_ui.frontend import (
     ContextGiven,
     Frontend,
-    Shared,
+    FrontendState,
     StateChanged,
     ToolsOffered,
 )
@@ -34,7 +34,7 @@ class Thread:
     agent: Agent
     log_id: str | None
     state: SessionState
-    shared: Shared | None = None
+    shared: FrontendState | None = None
     """None if the agent has no `Frontend`."""
 
     @classmethod
@@ -68,12 +68,12 @@ class Thread:
         )
         return ev.decode(records[0]).payload if records else None
 
-    async def _shared(self, initial: Shared) -> Shared:
+    async def _shared(self, initial: FrontendState) -> FrontendState:
         """Each event replaces its part whole, so only the last of each is read."""
         tools = await self._last(ToolsOffered)
         context = await self._last(ContextGiven)
         state = await self._last(StateChanged)
-        return Shared(
+        return FrontendState(
             tools.tools if tools else initial.tools,
             context.context if context else initial.context,
             state.state if state else initial.state,

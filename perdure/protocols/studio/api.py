@@ -1,17 +1,16 @@
 """A run in Studio, for asyncio."""
 
 import asyncio
-import contextlib
 import json
 import logging
 from collections.abc import Callable
 from hashlib import blake2b
-from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any, Self
-from urllib.parse import urlsplit
 
+from perdure.actors import validation
 from perdure.actors.errors import ConfigurationError, InputError, StateError
 from perdure.actors.telemetry import environment
+from perdure.actors.validation import require
 from perdure.checks import checked_id, checked_timeout
 from perdure.eventstore.errors import PerdureError
 from perdure.operations.runner import Runner
@@ -57,16 +56,13 @@ class AsyncStudio:
         traces: bool = True,
         rebuild: bool = False,
     ) -> None:
-        if not all(map(find_spec, ("socketio", "aiohttp"))):
-            raise ConfigurationError(
-                "Studio needs more packages. Run: pip install 'perdure[studio]'"
-            )
+        require("Studio", "studio", "socketio", "aiohttp")
         if not isinstance(runtime, AsyncRuntime):
             raise ConfigurationError("AsyncStudio takes an AsyncRuntime, and Studio a Runtime.")
         if include is not None and not callable(include):
             raise ConfigurationError("include is a function of a SessionInfo.")
         self._runtime = runtime
-        self._url = _checked_url(url)
+        self._url = validation.url(url, "Studio's url", URL)
         self._project = checked_id(project, "project")
         self._name = checked_id(name, "run name")
         self._include = include
@@ -169,15 +165,6 @@ class AsyncStudio:
 
     def _progressed(self, *_: object) -> None:
         self._failing = self._rebuild = False
-
-
-def _checked_url(url: object) -> str:
-    with contextlib.suppress(ValueError):
-        if isinstance(url, str):
-            parts = urlsplit(url)
-            if parts.scheme in ("http", "https") and parts.hostname and parts.port != 0:
-                return url.rstrip("/")
-    raise ConfigurationError(f"Studio's url is an address such as {URL}.")
 
 
 def _digest(*parts: str) -> str:

@@ -9,7 +9,7 @@ from functools import partial
 from perdure.actors.media import read_media
 from perdure.events import Event
 from perdure.eventstore.errors import DamagedLogError
-from perdure.eventstore.store import EventStore, SessionKey
+from perdure.eventstore.store import EventStore, SessionKey, current_log
 from perdure.operations.sink import Sink
 from perdure.projections import events as ev
 from perdure.protocols.studio.link import Link
@@ -55,8 +55,8 @@ class StudioSink(Sink):
                         await self._send("trpc/pushMessage", push, session)
                         self._remember(log_id, event.seq)
         if self._traces and any(event.type in _STOPS for event in events):
-            log = await self._store.describe(SessionKey(session.agent, session.id))
-            if log and log.id == log_id:
+            log = await current_log(self._store, SessionKey(session.agent, session.id), log_id)
+            if log:
                 with contextlib.suppress(DamagedLogError):  # or deleted just now
                     async for body in self._traces.requests(log, events[0].seq, events[-1].seq):
                         await self._send("v1/traces", body, session)

@@ -4,14 +4,13 @@ import asyncio
 import contextlib
 import json
 import logging
-import threading
-from concurrent.futures import Future
 from typing import TYPE_CHECKING, Any, Literal
 
 from pydantic import ValidationError
 
 from perdure.actors.errors import UnavailableError
 from perdure.eventstore.events import Data, new_id
+from perdure.eventstore.threads import in_daemon_thread
 from perdure.projections.messages import Part, Text
 
 if TYPE_CHECKING:
@@ -78,14 +77,4 @@ def from_terminal(name: str, schema: dict[str, Any] | None) -> UserInput:
 
 async def from_terminal_in_thread(name: str, schema: dict[str, Any] | None) -> UserInput:
     """Not `to_thread`: the loop would wait for that thread, and so for a line, when it closes."""
-    future: Future[UserInput] = Future()
-
-    def read() -> None:
-        if future.set_running_or_notify_cancel():
-            try:
-                future.set_result(from_terminal(name, schema))
-            except Exception as error:
-                future.set_exception(error)
-
-    threading.Thread(target=read, name="perdure-terminal", daemon=True).start()
-    return await asyncio.wrap_future(future)
+    return await asyncio.wrap_future(in_daemon_thread(lambda: from_terminal(name, schema)))

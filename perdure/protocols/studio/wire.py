@@ -6,7 +6,7 @@ from typing import Any
 
 from perdure.events import Event
 from perdure.projections import events as ev
-from perdure.projections.messages import INPUT_KIND, RETRIEVED, Block, Message, Text
+from perdure.projections.messages import RETRIEVED, Block, Message, Text
 from perdure.reading import SessionInfo
 
 Json = dict[str, Any]
@@ -28,7 +28,7 @@ async def push_of(
         return None
     # Studio overwrites a message whose id it has, in any run. So a repeat shows once.
     id = f"{run_id}:{log_id}:{event.seq:012}"
-    added = message.metadata.get(INPUT_KIND) == "hint" or message.metadata.get(RETRIEVED)
+    added = message.input_kind == "hint" or message.metadata.get(RETRIEVED)
     role = "system" if added or message.role == "tool" else message.role
     by_user = role == "user"
     name = (message.name or session.user or "user") if by_user else session.agent

@@ -1,13 +1,12 @@
 """AgentRun as a sandbox's back end."""
 
 from collections.abc import Sequence
-from importlib.util import find_spec
 from typing import Unpack
 
 from perdure.actors.agent.context import Context
 from perdure.actors.errors import ConfigurationError
+from perdure.actors.validation import check_counts, require
 from perdure.eventstore.store import EventStore
-from perdure.harness.chores import check_counts
 from perdure.sandbox.agentrun.mounts import Layout, NasMount, OssMount
 from perdure.sandbox.agentrun.settings import Settings, checked_url, sandbox_id, setting
 from perdure.sandbox.box import Box
@@ -31,7 +30,7 @@ class AgentRunSandbox(Sandbox):
         workspace: Its path in the sandbox.
         namespace: Keeps apart the shared scopes of deployments that use one account.
         idle_seconds: After so long without a call, AgentRun ends a sandbox.
-        start_seconds: How long one may take to become ready.
+        start_timeout: How long one may take to become ready.
     """
 
     def __init__(
@@ -48,13 +47,10 @@ class AgentRunSandbox(Sandbox):
         oss: Sequence[OssMount] = (),
         namespace: str = "",
         idle_seconds: int = 1800,
-        start_seconds: int = 300,
+        start_timeout: int = 300,
         **options: Unpack[SandboxOptions],
     ) -> None:
-        if not all(map(find_spec, ("httpx2", "mcp"))):
-            raise ConfigurationError(
-                "AgentRunSandbox needs more packages. Run: pip install 'perdure[agentrun]'"
-            )
+        require("AgentRunSandbox", "agentrun", "httpx2", "mcp")
         layout = Layout(workspace, nas, oss)
         snapshots = options.setdefault("snapshots", None if layout.home else "store")
         super().__init__(**options)
@@ -64,7 +60,7 @@ class AgentRunSandbox(Sandbox):
                 "on a NAS mount."
             )
         layout.check_backup(snapshots)
-        check_counts(1, idle_seconds=idle_seconds, start_seconds=start_seconds)
+        check_counts(1, idle_seconds=idle_seconds, start_timeout=start_timeout)
         account = setting(account_id, "account_id", "ALIYUN_ACCOUNT_ID", _LABEL)
         if not base_url:
             region = setting(region, "region", "AGENTRUN_REGION", _LABEL)
@@ -76,7 +72,7 @@ class AgentRunSandbox(Sandbox):
             account_id=account,
             template=setting(template, "template", "AGENTRUN_TEMPLATE", r".+"),
             idle_seconds=idle_seconds,
-            start_seconds=start_seconds,
+            start_timeout=start_timeout,
             layout=layout,
         )
         self._prefix = f"{namespace}/" if namespace else ""

@@ -13,7 +13,7 @@ from mcp.client.streamable_http import streamable_http_client
 from mcp_types import CallToolResult, TextContent
 
 from perdure.mcp.link import explain
-from perdure.mcp.secrecy import screen_logging
+from perdure.mcp.logs import screen_logging
 from perdure.sandbox.agentrun.service import ATTEMPTS, REQUEST_SECONDS, Http, advice
 from perdure.sandbox.agentrun.settings import Settings
 from perdure.sandbox.box import SandboxError

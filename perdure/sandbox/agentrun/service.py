@@ -58,7 +58,7 @@ class Service:
     async def make_ready(self) -> None:
         settings, created, status = self._settings, False, None
         try:
-            async with asyncio.timeout(settings.start_seconds):
+            async with asyncio.timeout(settings.start_timeout):
                 if (status := await self._status()) in _ENDED:
                     await self.delete()  # it would hold the id, and so the session, for ever
                     status = None
@@ -75,8 +75,8 @@ class Service:
                     status = await self._status()
         except TimeoutError:
             raise settings.error(
-                f"The AgentRun sandbox {self._id} was not ready in {settings.start_seconds} s "
-                f"(status: {status or 'none'}). Try again, or raise start_seconds."
+                f"The AgentRun sandbox {self._id} was not ready in {settings.start_timeout} s "
+                f"(status: {status or 'none'}). Try again, or raise start_timeout."
             ) from None
 
     async def delete(self) -> None:

@@ -7,8 +7,9 @@ from dataclasses import dataclass, field
 from urllib.parse import parse_qsl, urlsplit
 
 from perdure.actors.errors import ConfigurationError
+from perdure.actors.secrecy import Secrets
 from perdure.actors.text import storable
-from perdure.mcp.secrecy import Secrets
+from perdure.actors.validation import is_http_url
 from perdure.sandbox.agentrun.mounts import Layout
 from perdure.sandbox.box import SandboxError
 
@@ -23,7 +24,7 @@ class Settings:
     account_id: str
     template: str
     idle_seconds: int
-    start_seconds: int
+    start_timeout: int
     layout: Layout
 
     @property
@@ -54,10 +55,6 @@ def setting(given: str | None, name: str, variable: str, pattern: str = r"[!-~]+
 
 
 def checked_url(url: str, name: str) -> str:
-    try:
-        parts = urlsplit(url)
-        if parts.scheme in ("http", "https") and parts.hostname and parts.port != 0:
-            return url
-    except (ValueError, AttributeError):
-        pass
+    if is_http_url(url):
+        return url.strip()
     raise ConfigurationError(f"{name} is not a valid address. Give one that starts with https://.")

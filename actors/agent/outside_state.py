@@ -7,7 +7,7 @@ import time
 from abc import ABC, abstractmethod
 from typing import Any
 
-from perdure.actors import limits, tidings
+from perdure.actors import limits, notices
 from perdure.actors.agent.agent import Agent
 from perdure.actors.agent.capabilities import Bundle, Capability, state_in
 from perdure.actors.text import describe_error
@@ -20,7 +20,7 @@ TIDY_SECONDS = 3600
 logger = logging.getLogger("perdure")
 
 
-class Keeper(Capability, ABC):
+class OutsideState(Capability, ABC):
     """Each of these may be called again, and by several processes at once."""
 
     @abstractmethod
@@ -35,16 +35,16 @@ class Keeper(Capability, ABC):
         """Remove what this machine still has of sessions that another has seen deleted."""
 
 
-class Keeping:
+class OutsideStateSync:
     def __init__(self, agent: Agent, store: EventStore) -> None:
         self._agent = agent.name
         self._store = store
-        self._keepers = [
+        self._holders = [
             (bundle.capability, bundle)
             for bundle in agent._bundle.all()
-            if isinstance(bundle.capability, Keeper)
+            if isinstance(bundle.capability, OutsideState)
         ]
-        self._task = asyncio.create_task(self._keep_up()) if self._keepers else None
+        self._task = asyncio.create_task(self._keep_up()) if self._holders else None
 
     async def close(self) -> None:
         if self._task:
@@ -57,11 +57,11 @@ class Keeping:
         while True:
             try:
                 if due := time.monotonic() >= tidy_at:
-                    await tidings.subscribe(self._store, self._agent)
+                    await notices.subscribe(self._store, self._agent)
                 await self._read()
                 if due:
-                    for keeper, _ in self._keepers:
-                        await keeper._tidy(self._store)
+                    for holder, _ in self._holders:
+                        await holder._tidy(self._store)
                     tidy_at = time.monotonic() + TIDY_SECONDS
                 await asyncio.sleep(POLL_SECONDS)
             except Exception as error:
@@ -73,15 +73,15 @@ class Keeping:
 
     async def _read(self) -> None:
         failure = None
-        async for name, tiding in tidings.unread(self._store, self._agent):
-            log = await self._store.describe(tiding.key)
-            if log and log.id == tiding.log_id:
+        async for name, notice in notices.unread(self._store, self._agent):
+            log = await self._store.describe(notice.key)
+            if log and log.id == notice.log_id:
                 continue  # its deletion is not committed yet
             try:
-                for keeper, bundle in self._keepers:
-                    await self._tell(keeper, bundle, tiding, log)
+                for holder, bundle in self._holders:
+                    await self._tell(holder, bundle, notice, log)
             except Exception as error:
-                if tiding.forked:
+                if notice.forked:
                     raise  # a later note may delete what the fork has yet to copy
                 failure = error
             else:
@@ -90,10 +90,10 @@ class Keeping:
             raise failure
 
     async def _tell(
-        self, keeper: Keeper, bundle: Bundle, tiding: tidings.Tiding, log: LogInfo | None
+        self, holder: OutsideState, bundle: Bundle, notice: notices.Notice, log: LogInfo | None
     ) -> None:
-        if not tiding.forked:
-            await keeper._deleted(self._store, tiding.log_id)
+        if not notice.forked:
+            await holder._deleted(self._store, notice.log_id)
         elif log:
             state = await state_in(self._store, log, bundle)
-            await keeper._forked(self._store, log, tiding.log_id, state)
+            await holder._forked(self._store, log, notice.log_id, state)

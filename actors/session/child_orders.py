@@ -21,18 +21,21 @@ from perdure.projections.turns import Outcome
 RETRY_SECONDS = 1
 
 
-class Kin(Protocol):
+class SessionRouter(Protocol):
     """The way from one session to another, wherever that is."""
 
-    async def serve(self, key: SessionKey, errand: cmd.Errand) -> Outcome | None: ...
+    async def serve(self, key: SessionKey, order: cmd.ChildOrder) -> Outcome | None: ...
 
 
-class Errands:
+class ChildOrders:
     def __init__(
-        self, log: LogInfo, kin: Kin, heard: Callable[[asyncio.Future[list[Report]]], None]
+        self,
+        log: LogInfo,
+        router: SessionRouter,
+        heard: Callable[[asyncio.Future[list[Report]]], None],
     ) -> None:
         self._log = log
-        self._kin = kin
+        self._router = router
         self._heard = WeakMethod(heard)
         self._standing: dict[int, tuple[Child, asyncio.Task[list[Report]]]] = {}
 
@@ -55,10 +58,10 @@ class Errands:
     async def _run(self, state: SessionState, call: Call, child: Child) -> list[Report]:
         assert call.delegate is not None
         key = SessionKey(call.delegate.agent, child.session_id)
-        errand = self._errand(state, call, child)
+        order = self._order(state, call, child)
         while True:
             try:
-                outcome = await self._kin.serve(key, errand)
+                outcome = await self._router.serve(key, order)
             except (InputError, StateError, DamagedLogError) as error:
                 outcome = Outcome(turn_id="", status="failed", reason="REFUSED", error=str(error))
             except PerdureError:
@@ -66,7 +69,7 @@ class Errands:
                 continue
             return [Report(child.seq, ChildStands(child.latest, outcome))]
 
-    def _errand(self, state: SessionState, call: Call, child: Child) -> cmd.Errand:
+    def _order(self, state: SessionState, call: Call, child: Child) -> cmd.ChildOrder:
         assert state.turn is not None
         assert call.delegate is not None
         log, brief = self._log, children.Brief.model_validate(call.use.input)
@@ -94,7 +97,7 @@ class Errands:
         ]
         known = cmd.standing(child.status, [each for _, each in child.requests], child.awaits_tool)
         handle = None if call.delegate.member else children.named_handle(call)
-        return cmd.Errand(
+        return cmd.ChildOrder(
             parent,
             tuple(requests),
             tuple(orders),

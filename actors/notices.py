@@ -12,7 +12,7 @@ from typing import NamedTuple
 from perdure.eventstore.store import EventStore, SessionKey, notes_under
 
 
-class Tiding(NamedTuple):
+class Notice(NamedTuple):
     key: SessionKey
     log_id: str
     """Of the log that is being deleted, or that `key` was forked from."""
@@ -20,18 +20,18 @@ class Tiding(NamedTuple):
 
 
 async def subscribe(store: EventStore, agent: str) -> None:
-    await store.write_notes({f"keeper:{agent}": "1"})
+    await store.write_notes({f"subscribed:{agent}": "1"})
 
 
 async def announce(store: EventStore, key: SessionKey, log_id: str, forked: bool = False) -> None:
     """A deletion is announced before it is committed, so a crash between the two loses none."""
-    if await store.notes([f"keeper:{key.agent}"]):
-        name = f"tiding:{key.agent}:{time.time_ns():020}:{log_id}"
+    if await store.notes([f"subscribed:{key.agent}"]):
+        name = f"notice:{key.agent}:{time.time_ns():020}:{log_id}"
         await store.write_notes({name: json.dumps([key.id, log_id, forked])})
 
 
-async def unread(store: EventStore, agent: str) -> AsyncIterator[tuple[str, Tiding]]:
+async def unread(store: EventStore, agent: str) -> AsyncIterator[tuple[str, Notice]]:
     """Each with the name of its note."""
-    async for name, text in notes_under(store, f"tiding:{agent}:"):
+    async for name, text in notes_under(store, f"notice:{agent}:"):
         id, log_id, forked = json.loads(text)
-        yield name, Tiding(SessionKey(agent, id), log_id, forked)
+        yield name, Notice(SessionKey(agent, id), log_id, forked)

@@ -1,4 +1,4 @@
-"""What compaction and memory share: showing a conversation to a model, and failing visibly."""
+"""For compaction and memory: showing a model a conversation in portions, and failing visibly."""
 
 import asyncio
 import json
@@ -9,10 +9,9 @@ from contextlib import asynccontextmanager
 from perdure.actors import limits
 from perdure.actors.agent.context import Context
 from perdure.actors.agent.model import ModelError, is_overflow
-from perdure.actors.errors import ConfigurationError
 from perdure.actors.text import describe_error, excerpt
 from perdure.harness.documents import tokens_in
-from perdure.projections.messages import INPUT_KIND, Message
+from perdure.projections.messages import Message
 
 PORTION_TOKENS = 24_000
 LEAST_TOKENS = 200
@@ -23,19 +22,13 @@ SECONDS = limits.HOOK_SECONDS - 30
 logger = logging.getLogger("perdure")
 
 
-def check_counts(least: int, **counts: int) -> None:
-    for name, count in counts.items():
-        if type(count) is not int or count < least:
-            raise ConfigurationError(f"{name} is a whole number from {least}, not {count!r:.60}.")
-
-
 def is_summary(first: Message) -> bool:
     """No other hint can be a context's first message."""
-    return first.metadata.get(INPUT_KIND) == "hint"
+    return first.input_kind == "hint"
 
 
 def size_of(message: Message) -> int:
-    texts = [message.text, message.thinking, *(call.arguments for call in message.tool_calls)]
+    texts = [message.text, message.thinking, *(call.input_json for call in message.tool_calls)]
     return 4 + sum(map(tokens_in, texts)) + MEDIA_TOKENS * len(message.media)
 
 
@@ -82,7 +75,7 @@ def _as_line(message: Message, room: int) -> str:
     """As JSON, so that no text can pass for another speaker's. A character may be a whole token."""
     brief = min(room, TOOL_CHARS)
     calls = "; ".join(
-        f"{call.name} {excerpt(call.arguments, brief)}" for call in message.tool_calls
+        f"{call.name} {excerpt(call.input_json, brief)}" for call in message.tool_calls
     )
     line = {
         "role": message.role,

@@ -13,7 +13,7 @@ from perdure.eventstore.events import Entry, Record
 from perdure.eventstore.store import EventStore
 from perdure.projections import events as ev
 from perdure.projections.media import Base64Source, StoredSource
-from perdure.projections.messages import INPUT_KIND, Message
+from perdure.projections.messages import Message
 from perdure.projections.transcript import CONTEXT_TYPES, WorkingContext
 
 _STOPS_LATER = (
@@ -26,7 +26,7 @@ _STOPS_LATER = (
 )
 
 
-class Memory:
+class SessionView:
     def __init__(
         self, store: EventStore, log_id: str, reducers: Reducers, window: int | None
     ) -> None:
@@ -156,7 +156,7 @@ class Memory:
             case ev.UserMessage(message=message) | ev.ToolFinished(message=message):
                 self.decisions = {}
                 self._note_media(message)
-                hint = message.metadata.get(INPUT_KIND) == "hint"
+                hint = message.input_kind == "hint"
                 self.unscreened += message.role == "user" and (self.unscreened > 0 or not hint)
             case ev.ContextCompacted():
                 self.unscreened = min(self.unscreened, len(self.messages) - 1)
