@@ -44,7 +44,7 @@ def systems(rows: list[Row]) -> Figure:
         rate.set_title(f"{database}: turns a second, 64 sessions")
         latency.set_title("Median turn of one session, ms")
     key = Patch(color=PEER_PER_CORE, label="(with a process per core)")
-    grid[0][0].legend(handles=[key], loc="lower right")
+    figure.legend(handles=[key], loc="outside lower center")
     return figure
 
 

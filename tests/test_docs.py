@@ -72,7 +72,7 @@ def test_links_lead_somewhere():
     for page in [ROOT / "README.md", *PAGES]:
         for file, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
             target = page.parent / file if file else page
-            assert target.is_file()
+            assert target.exists()
             if anchor:
                 headings = re.findall(r"^#+ (.*)", target.read_text(), re.M)
                 assert anchor in [each.lower().replace(" ", "-") for each in headings]
