@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from urllib.parse import quote, quote_plus
 
 MASK = "***"
@@ -17,13 +17,13 @@ _SCHEME = re.compile(r"^(bearer|basic|token) +", re.IGNORECASE)
 
 
 class Secrets:
-    def __init__(self, named_values: Iterable[tuple[str, str]], shortest: int = _SHORTEST) -> None:
+    def __init__(self, named_values: Iterable[tuple[str, str]]) -> None:
         given = list(named_values)
         given += [
             ("password", each) for _, value in given for each in _PASSWORD_IN_URL.findall(value)
         ]
         forms = [(name, form) for name, value in given for form in _forms(value)]
-        self._all = _any_of(form for _, form in forms if len(form) >= shortest)
+        self._all = _any_of(form for _, form in forms if len(form) >= _SHORTEST)
         self._credentials = _any_of(
             form
             for name, form in forms
@@ -38,8 +38,11 @@ class Secrets:
         return self._credentials.sub(MASK, text) if self._credentials else text
 
 
-def scrubbed(text: str, keys: Iterable[str]) -> str:
-    return Secrets((("key", key) for key in keys), shortest=1).hide(text)
+def scrubbed(text: str, keys: Collection[str]) -> str:
+    """A short key is often a placeholder such as "x", and must not eat other words' letters."""
+    text = Secrets(("key", key) for key in keys).hide_credentials(text)
+    short = _any_of(form for key in keys for form in _forms(key) if form)
+    return re.sub(rf"(?<!\w)(?:{short.pattern})(?!\w)", MASK, text) if short else text
 
 
 def _forms(value: str) -> Iterator[str]:
@@ -49,9 +52,5 @@ def _forms(value: str) -> Iterator[str]:
 
 
 def _any_of(texts: Iterable[str]) -> re.Pattern[str] | None:
-    patterns = [
-        # A placeholder such as "x" must not eat the letters of other words.
-        re.escape(text) if len(text) >= _SHORTEST_CREDENTIAL else rf"(?<!\w){re.escape(text)}(?!\w)"
-        for text in sorted(set(texts), key=len, reverse=True)
-    ]
-    return re.compile("|".join(patterns)) if patterns else None
+    longest_first = sorted(set(texts), key=len, reverse=True)
+    return re.compile("|".join(map(re.escape, longest_first))) if longest_first else None

@@ -81,10 +81,11 @@ class Call(NamedTuple):
     dispatch: Dispatch | None = None
     request: ev.Pending | None = None
     cutoffs: tuple[ev.CutOffCause, ...] = ()
-    dispatched: bool = False
+    dispatched: bool = False  # and so it may have taken effect
     asked_at: int = 0  # the seq of `request`
     approved: bool = False  # by a person
     edited: bool = False  # a person changed its arguments
+    approval_seconds: float | None = None  # how long its latest approval could wait
     sequential: bool = False
     backoff: Backoff = Backoff()
     answers: tuple[tuple[str, str], ...] = ()  # each with its question
@@ -359,6 +360,11 @@ def _evolve_call(call: Call, entry: Entry) -> Call:
             if kind == "question" and call.dispatch and not call.idempotent:
                 # It cannot be started again with the answer, so it waits where it is.
                 dispatch = _counted(call.dispatch)
+            if kind == "confirmation":  # so the attempt that asks, if one does, has not begun
+                call = call._replace(
+                    dispatched=bool(call.cutoffs or call.backoff.failures or call.answers),
+                    approval_seconds=asked.expires_at and (asked.expires_at - entry.at) / 1000,
+                )
             request = ev.Pending(**dict(asked))
             return call._replace(request=request, dispatch=dispatch, asked_at=entry.seq)
         case ev.InteractionResolved(request_id=id) if (

@@ -6,6 +6,7 @@ import inspect
 import pytest
 
 from perdure import Agent, ConfigurationError, Runtime, StoreOwnedError, UnavailableError, tool
+from perdure.harness import Workspace
 from perdure.testing import (
     AsyncLocalRuntime,
     Crash,
@@ -46,7 +47,7 @@ def test_its_arguments_are_those_of_a_runtime_and_the_crash():
     blocking, real = (inspect.signature(each).parameters for each in (LocalRuntime, Runtime))
 
     assert blocking == inspect.signature(AsyncLocalRuntime).parameters
-    assert blocking.keys() - real.keys() == {"crash"}
+    assert blocking.keys() - real.keys() == {"crash", "models"}
 
 
 def test_only_a_crash_between_dispatch_and_result_leaves_an_unsafe_call_unknown():
@@ -151,3 +152,12 @@ def test_models_are_replaced_for_one_runtime_and_need_no_key():
     assert (lead.model, expert.model) == ("openai:large", "openai:large")
     with pytest.raises(ConfigurationError, match="keys lead, expert"):
         LocalRuntime([lead], models={"export": "demo"})
+
+
+def test_a_workspaces_sub_agent_inherits_the_replaced_model(tmp_path):
+    (tmp_path / "subagents").mkdir()
+    (tmp_path / "subagents/kid.md").write_text("---\ndescription: Helps.\n---\nHelp.")
+    lead = Agent("lead", model="openai:large", capabilities=[Workspace(tmp_path)])
+
+    with LocalRuntime([lead], models={"lead": echo("fake").model}) as runtime:
+        assert runtime.call("lead.kid", "Hi").text == "fake(Hi)"

@@ -60,8 +60,7 @@ class Act:
             return result("denied", f"This attempt was denied, so it did not run. {ruling.reason}")
         if ruling and ruling.behavior == "error" and effect.edited:
             # The mistake is the person's, and the model could only start all over.
-            timeout = tool.approval_timeout or agent.agent.permissions.approval_timeout
-            return Suspended(f"Edit the arguments again. {ruling.reason}", "confirmation", timeout)
+            return Suspended(f"Edit the arguments again. {ruling.reason}", "confirmation")
         if ruling and ruling.behavior == "error":
             return result("error", ruling.reason)
         if ruling and ruling.behavior == "ask":

@@ -51,7 +51,7 @@ class Step:
             self._output and self._output.schema == schema
         ):
             self._output = Output.of_schema(schema)
-        self._verdict = ReplyHandler(agent, effect, context, remembered, self._output)
+        self._replies = ReplyHandler(agent, effect, context, remembered, self._output)
 
     async def run(self) -> Replied | Retry | ModelFailed:
         """Raises `HookError`."""
@@ -64,8 +64,8 @@ class Step:
             except Exception as error:
                 return await self._failed(error)
         except Stopped as stop:
-            return self._verdict.stopped(stop.args[0])
-        return await self._verdict.on(reply, tools)
+            return self._replies.stopped(stop.args[0])
+        return await self._replies.on(reply, tools)
 
     def _spent(self) -> ModelFailed | None:
         agent, effect = self._agent.agent, self._effect

@@ -9,7 +9,7 @@ from perdure.actors.media import chars_of
 from perdure.actors.session import children, react
 from perdure.actors.session import commands as cmd
 from perdure.actors.session.decision import Decision
-from perdure.actors.session.results import record_result
+from perdure.actors.session.results import record_denial, record_result
 from perdure.actors.text import excerpt
 from perdure.eventstore.events import Record
 from perdure.projections import events as ev
@@ -216,7 +216,7 @@ def _judge(d: Decision, call: Call, verdict: cmd.Verdict) -> None:
     react.resolve(d, call)
     if not approved:
         why = f" Their reason: {reason}" if reason else ""
-        record_result(d, call, "denied", f"The user denied this call, so it did not run.{why}")
+        record_denial(d, call, f"The user denied this call, so it did not run.{why}")
 
 
 def _reconcile(d: Decision, reconcile: cmd.Reconcile) -> None:

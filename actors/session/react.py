@@ -6,7 +6,7 @@ from typing import Any
 from perdure.actors import limits
 from perdure.actors.session import children
 from perdure.actors.session.decision import Decision
-from perdure.actors.session.results import record_result
+from perdure.actors.session.results import record_denial, record_result
 from perdure.projections import events as ev
 from perdure.projections.state import Call, ModelCall, Turn
 
@@ -201,7 +201,7 @@ def has_expired(d: Decision, request: ev.Pending) -> bool:
 
 def deny(d: Decision, call: Call, by: str, reason: str) -> None:
     d.emit(ev.ToolDecided(tool_call_id=call.use.id, approved=False, reason=reason, by=by))
-    record_result(d, call, "denied", f"This call was denied, so it did not run. {reason}")
+    record_denial(d, call, f"This call was denied, so it did not run. {reason}")
 
 
 def cut_off(d: Decision, call: Call, cause: ev.CutOffCause, detail: str | None = None) -> None:

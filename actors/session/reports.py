@@ -109,6 +109,7 @@ def _hear_tool(d: Decision, call: Call, news: fx.News) -> None:
             react.cut_off(d, call, "undetermined", error)
         case fx.Suspended(reason, kind, expires_in):
             react.resolve(d, call)
-            react.ask(d, call, kind, reason, expires_in)
+            as_before = call.approval_seconds if kind == "confirmation" else None
+            react.ask(d, call, kind, reason, expires_in or as_before)
         case fx.CutOff(cause, detail) if call.running or call.asking or cause != "abandoned":
             react.cut_off(d, call, cause, detail)

@@ -38,6 +38,11 @@ def record_result(
     d.emit(ev.ToolFinished(tool_call_id=call.use.id, message=message, reconciled=reconciled))
 
 
+def record_denial(d: Decision, call: Call, text: str) -> None:
+    earlier = " But an earlier attempt began, and may have taken effect." if call.dispatched else ""
+    record_result(d, call, "denied", text + earlier)
+
+
 def as_it_ran(call: ToolUse, message: Message) -> tuple[dict[str, Any], str]:
     """For code that reads a result: the call's arguments, and its text without the note on them."""
     [result] = message.tool_results

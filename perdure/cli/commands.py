@@ -100,6 +100,10 @@ def serve(
     app: App = None,
     store: Store = DEFAULT_STORE,
     model: ModelName = None,
+    agents: Annotated[
+        list[str] | None,
+        typer.Option("--agent", metavar="NAME", help="Serve only this agent of APP. Repeatable."),
+    ] = None,
     host: Annotated[
         str,
         typer.Option(
@@ -167,7 +171,7 @@ def serve(
         take_over=take_over,
         limits=limits_of(limits or []),
     )
-    run_server(app, model, runtime, host, port, token)
+    run_server(app, model, agents or [], runtime, host, port, token)
 
 
 @cli.command()

@@ -7,14 +7,14 @@ from collections.abc import Callable
 
 from rich.text import Text
 
-from perdure.actors.agent.agent import Agent, pick_agent
+from perdure.actors.agent.agent import Agent
 from perdure.actors.errors import ConfigurationError
 from perdure.checks import checked_session_id
 from perdure.cli.activity import drawing
 from perdure.cli.capture import diverted
 from perdure.cli.chat import Chat
 from perdure.cli.keyboard import Keyboard, open_keyboard
-from perdure.cli.loading import load_agents
+from perdure.cli.loading import chosen, load_agents
 from perdure.cli.screen import Screen
 from perdure.cli.transcript import Transcript
 from perdure.models import DemoModel, model_name, resolve
@@ -35,7 +35,7 @@ def run_chat(
     # Before APP is loaded, since a logging handler keeps the stream that it finds.
     with diverted(transcript.stray.append if screen.is_terminal else None):
         try:
-            agent = pick_agent(load_agents(app, model), name)
+            agent = chosen(load_agents(app, model), [] if name is None else [name])[0]
             runtime = runtime_for([agent])
             runtime._terms = runtime._terms._replace(deploy=deploy)
             keyboard = open_keyboard(screen)
@@ -77,8 +77,8 @@ async def _run(
         await drawing(transcript, runtime.start(), lambda: "Starting")
         if (adopted := runtime._driver.adopted) and model:
             raise ConfigurationError(
-                f"A live runtime holds this store and has the agent {min(adopted)}, so --model "
-                "would change it for everyone. Pass --deploy to do that, or another --store."
+                f"A live runtime holds this store and runs {agent.name} or its sub-agents, so "
+                "--model would change them for everyone. Pass --deploy for that, or --store."
             )
         external = {tool.name for tool in definition.fixed_tools if tool.external}
         chat = Chat(runtime.session(agent, id), transcript, keyboard, external)

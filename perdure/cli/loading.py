@@ -1,11 +1,12 @@
 """From the APP on a command line to its agents."""
 
 import os
-from collections.abc import Mapping
+import sys
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from perdure.actors.agent.agent import Agent
+from perdure.actors.agent.agent import Agent, pick_agent
 from perdure.actors.agent.delegation import with_descendants
 from perdure.actors.agent.planning import Plan
 from perdure.actors.errors import ConfigurationError
@@ -39,9 +40,20 @@ def _agents_in_python(app: str) -> list[Agent]:
             f"{app} defines no agent. Assign one at module level, outside any function and "
             "any __main__ block: helper = Agent(...)."
         )
-    # Python has a sub-agent defined before its caller, and the first agent is the default.
-    called = {each for agent in agents for each in with_descendants([agent]) if each is not agent}
-    return sorted(agents, key=lambda agent: agent in called)
+    return agents
+
+
+def chosen(agents: list[Agent], names: Sequence[str]) -> list[Agent]:
+    """Those that `--agent` names, in its order, or else all. The first is the default."""
+    if names:
+        return [pick_agent(agents, name) for name in dict.fromkeys(names)]
+    # Python has a sub-agent defined before its caller.
+    if callers := [each for each in agents[1:] if agents[0] in with_descendants([each])]:
+        first, caller = agents[0].name, callers[-1].name
+        print(
+            f"{first} is the default agent. For its caller, pass --agent {caller}", file=sys.stderr
+        )
+    return agents
 
 
 def globals_of(app: str, role: str) -> Mapping[str, Any]:

@@ -19,7 +19,7 @@ from perdure.actors.agent.agent import Agent
 from perdure.actors.errors import ConfigurationError, UnavailableError
 from perdure.actors.limits import Limits
 from perdure.cli.activity import running
-from perdure.cli.loading import load_agents
+from perdure.cli.loading import chosen, load_agents
 from perdure.eventstore.errors import StoreError, StoreOwnedError
 from perdure.protocols.a2a import routes as a2a_routes
 from perdure.protocols.a2a import server as a2a_server
@@ -40,6 +40,7 @@ logger = logging.getLogger("perdure")
 def run_server(
     app: str | None,
     model: str | None,
+    names: list[str],
     runtime_for: Callable[[list[Agent]], AsyncRuntime],
     host: str,
     port: int,
@@ -53,7 +54,7 @@ def run_server(
         )
     # Tools get this process's environment, and a model could have them print it.
     os.environ.pop("PERDURE_TOKEN", None)
-    agents = load_agents(app, model)
+    agents = chosen(load_agents(app, model), names)
     runtime = runtime_for(agents)
     api = create_app(runtime, token=token)
     if ag_ui.is_installed():

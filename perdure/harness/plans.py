@@ -49,7 +49,9 @@ class Plans(Capability):
             raise ConfigurationError("need_user_confirm is True or False.")
         self._confirmed = need_user_confirm
         approval = need_user_confirm and self._question
-        super().__init__(tools=[tool(_changes(self.create_plan), approval=approval)])
+        super().__init__(
+            tools=[tool(_changes(self._create_plan), name="create_plan", approval=approval)]
+        )
 
     @reducer(PlanSaved)
     def _saved(self, notebook: Notebook, event: PlanSaved) -> Notebook:
@@ -63,7 +65,7 @@ class Plans(Capability):
             )
             event.messages.append(hint.model_copy(update={"metadata": {INPUT_KIND: "hint"}}))
 
-    async def create_plan(
+    async def _create_plan(
         self,
         name: Name,
         description: Prose,

@@ -41,7 +41,7 @@ def guarded(service: str, secrets: Iterable[str], call: Callable[[], T]) -> T:
     except Exception as error:
         problem = explained(error)
     # Outside the handler, so that the library's error, which may quote a key, is not chained.
-    raise KnowledgeError(f"{service}: {excerpt(scrubbed(problem, secrets), ERROR_CHARS)}")
+    raise KnowledgeError(f"{service}: {excerpt(scrubbed(problem, list(secrets)), ERROR_CHARS)}")
 
 
 def explained(error: Exception) -> str:

@@ -109,7 +109,7 @@ class Adapter(ABC, Generic[Client]):
         return failures.from_exception(error)
 
     def _explained(self, error: ModelError, client: Client | None) -> ModelError:
-        text = excerpt(scrubbed(str(error), self._secrets(client)), ERROR_CHARS)
+        text = excerpt(scrubbed(str(error), list(self._secrets(client))), ERROR_CHARS)
         return ModelError(
             f"{self._where()}: {text}",
             status=error.status,

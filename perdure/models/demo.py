@@ -37,10 +37,10 @@ class DemoModel:
     def __init__(self, speed: float = 1.0) -> None:
         self._speed = speed
         self.tools = (
-            tool(self.demo_lookup, read_only=True),
-            tool(self.demo_verify, read_only=True),
-            tool(self.ask_user, external=True),
-            tool(self.demo_payment, approval=True),
+            tool(self._demo_lookup, name="demo_lookup", read_only=True),
+            tool(self._demo_verify, name="demo_verify", read_only=True),
+            tool(self._ask_user, name="ask_user", external=True),
+            tool(self._demo_payment, name="demo_payment", approval=True),
         )
 
     async def stream(self, request: ModelRequest) -> AsyncIterator[str | ToolCallChunk | Usage]:
@@ -81,22 +81,22 @@ class DemoModel:
         read = sum(len(message.text.split()) for message in request.messages)
         yield Usage(input_tokens=read, output_tokens=len(text.split()))
 
-    async def demo_lookup(self, topic: str, context: ToolContext) -> str:
+    async def _demo_lookup(self, topic: str, context: ToolContext) -> str:
         """Look a topic up, slowly."""
         await self._work(f"Reading about {topic}", context)
         return f"Notes on {topic}: it is rebuilt from the committed log."
 
-    async def demo_verify(self, topic: str, context: ToolContext) -> str:
+    async def _demo_verify(self, topic: str, context: ToolContext) -> str:
         """Check a topic, slowly."""
         await self._work(f"Checking {topic}", context)
         return f"Checked {topic}: no gap and no repeat."
 
-    async def demo_payment(self, amount: float, to: str, context: ToolContext) -> str:
+    async def _demo_payment(self, amount: float, to: str, context: ToolContext) -> str:
         """Pretend to pay someone, slowly. No money moves."""
         await self._work(f"Paying {to}", context)
         return f"Paid {amount:g} to {to}."
 
-    def ask_user(self, question: str) -> None:
+    def _ask_user(self, question: str) -> None:
         """Ask the user a question, and wait for the answer."""
 
     async def _work(self, doing: str, context: ToolContext) -> None:

@@ -1,5 +1,6 @@
 """Scripted models, for tests and benchmarks."""
 
+import copy
 import json
 from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
 from contextlib import aclosing
@@ -7,7 +8,10 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from perdure.actors.agent import threads
-from perdure.actors.agent.model import ModelChunk, ModelRequest, ThinkingChunk, ToolCallChunk
+from perdure.actors.agent.agent import Agent
+from perdure.actors.agent.model import Model, ModelChunk, ModelRequest, ThinkingChunk, ToolCallChunk
+from perdure.actors.agent.planning import Plan
+from perdure.actors.errors import ConfigurationError
 from perdure.projections.messages import Message, Usage
 
 
@@ -43,3 +47,25 @@ class FunctionModel:
                     calls += 1
                 else:
                     yield piece
+
+
+def with_models(family: list[Agent], models: Mapping[str, Model | str]) -> list[Agent]:
+    """Copies of those agents whose models are replaced, and the others as they are."""
+    named = {agent.name: agent for agent in family if not isinstance(agent.model, Plan)}
+    if not (isinstance(models, Mapping) and models.keys() <= named.keys()):
+        raise ConfigurationError(f"models is a dict with some of the keys {', '.join(named)}.")
+
+    def replaced(agent: Agent) -> Agent:
+        name = agent.name
+        # A workspace's sub-agent is named PARENT.NAME, and by default has its parent's model.
+        parent = named.get(name.rpartition(".")[0])
+        if name not in models and parent and parent.model == agent.model:
+            name = parent.name
+        if name in models:
+            agent = copy.copy(agent)
+            agent.model, agent.fallback = models[name], ()
+            if problem := agent._setting_problem():
+                raise ConfigurationError(f"The agent {agent.name!r} {problem}.")
+        return agent
+
+    return list(map(replaced, family))

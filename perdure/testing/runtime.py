@@ -1,7 +1,6 @@
 """The runtime with its actors in this process."""
 
 import asyncio
-import copy
 import os
 from collections.abc import Callable, Iterable, Mapping
 from functools import partial
@@ -11,7 +10,7 @@ from perdure.actors.agent.agent import Agent
 from perdure.actors.agent.definition import Definition
 from perdure.actors.agent.model import Model
 from perdure.actors.driver import Driver
-from perdure.actors.errors import ConfigurationError, closed_error
+from perdure.actors.errors import closed_error
 from perdure.actors.limits import CLOSE_SECONDS, Limits
 from perdure.actors.membership import hold_alone
 from perdure.actors.settings import Charter
@@ -23,6 +22,7 @@ from perdure.models import resolve
 from perdure.runtime import GRACE_SECONDS, AsyncRuntime
 from perdure.testing.crashes import Crash
 from perdure.testing.fleet import LocalFleet
+from perdure.testing.models import with_models
 
 
 class AsyncLocalRuntime(AsyncRuntime):
@@ -53,10 +53,8 @@ class AsyncLocalRuntime(AsyncRuntime):
             limits=limits,
         )
         self._crash = crash
-        models, names = models or {}, [agent.name for agent in self._family]
-        if not (isinstance(models, Mapping) and models.keys() <= {*names}):
-            raise ConfigurationError(f"models is a dict with some of the keys {', '.join(names)}.")
-        self._family = [_with_model(agent, models.get(agent.name)) for agent in self._family]
+        self._family = with_models(self._family, {} if models is None else models)
+        self._agents = self._family[: len(self._agents)]
 
     async def restart(self) -> None:
         """Kill every actor now. They start again, and know only what was committed."""
@@ -146,15 +144,6 @@ class _CrashingFleet(LocalFleet):
                 self.crash_all()
                 raise asyncio.CancelledError
         return await super()._use_store(method, *args, **keywords)
-
-
-def _with_model(agent: Agent, model: Model | str | None) -> Agent:
-    if model is not None:
-        agent = copy.copy(agent)
-        agent.model, agent.fallback = model, ()
-        if problem := agent._setting_problem():
-            raise ConfigurationError(f"The agent {agent.name!r} {problem}.")
-    return agent
 
 
 def _blame(crash: Crash | None, error: object) -> None:

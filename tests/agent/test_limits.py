@@ -191,7 +191,7 @@ async def test_a_burst_of_large_messages_reaches_the_actors_a_few_at_a_time(loca
 
 @pytest.mark.parametrize("wrong", [0, -1, 1.5, "10", None, True])
 def test_a_limit_that_is_no_count_is_refused(wrong):
-    with pytest.raises(ConfigurationError, match="queue_length must be a whole number"):
+    with pytest.raises(ConfigurationError, match="queue_length is a whole number"):
         Limits(queue_length=wrong)
 
 

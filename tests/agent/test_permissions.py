@@ -332,6 +332,39 @@ async def test_an_approved_call_outlasts_an_agent_that_cannot_start(local):
     assert bank.paid == [1]
 
 
+async def test_an_approval_that_is_asked_for_again_still_expires_and_has_not_started(local):
+    chat = await local.start(
+        Script(paying(1)), tools=[Bank(approval=True, approval_timeout=99).tool]
+    )
+    [first] = (await chat.call("pay")).pending
+
+    turn = await chat.respond(first.request_id, Approve({"amout": 2}))
+    [second] = (await turn.wait()).pending
+    await turn.cancel()
+    await turn.wait()
+
+    assert second.expires_at >= first.expires_at
+    assert (await results(chat))[0][0] == "cancelled"
+
+
+async def test_denying_a_call_that_began_earlier_says_that_it_may_have_run(local):
+    began = []
+
+    @tool(approval=True, idempotent=True)
+    async def pay(amount: int):
+        began.append(amount)
+        await asyncio.Event().wait()
+
+    chat = await local.start(model := Script(paying(1)), tools=[pay])
+    turn = await chat.respond((await chat.call("pay")).pending[0].request_id, True)
+    await until(lambda: began)
+
+    await local.start(model, tools=[pay], deps=lambda: 1 / 0)
+    await chat.respond((await turn.wait()).pending[0].request_id, False)
+
+    assert (await results(chat))[0][1].endswith("may have taken effect.")
+
+
 def test_a_rule_whose_name_is_nearly_a_tools_is_warned_of(caplog):
     rules = [deny("shel"), deny("sh*"), deny("found_later"), allow("shel")]
 

@@ -282,7 +282,7 @@ async def test_a_window_is_the_same_after_a_restart_and_waking_reads_only_so_muc
     for number in range(300):
         await chat.call(f"m{number}")
     [desk] = local.worker._desks.values()
-    assert len(desk.memory.messages) < 20
+    assert len(desk.view.messages) < 20
     await chat.fork("twin")
     await chat.call("last")
     warm = model.said()

@@ -5,7 +5,9 @@ import textwrap
 
 import pytest
 
+from perdure.cli.loading import chosen
 from tests.cli.terminal import APP, perdure, refusal
+from tests.teams.cast import echo, using
 
 SOURCE = """
     import threading
@@ -39,8 +41,7 @@ LIST_AGENTS = """
 """
 TWO_AGENTS = """
 from perdure import Agent
-called = Agent("called", model="demo")
-b = alias = Agent("b", model="demo", tools=[called.as_tool()])
+b = alias = Agent("b", model="demo")
 a = Agent("a", model="demo")
 """
 
@@ -62,7 +63,7 @@ def test_the_tools_of_a_file_in_another_folder_run_in_the_worker(tmp_path, name,
 def test_agents_come_in_order_and_take_the_given_model(scripts, tmp_path, app):
     (tmp_path / "package").mkdir()
     (tmp_path / "package" / ("email.py" if "email" in app else "agents.py")).write_text(TWO_AGENTS)
-    assert scripts.run(LIST_AGENTS, app, "openai:x") == "b:openai:x a:openai:x called:openai:x\n"
+    assert scripts.run(LIST_AGENTS, app, "openai:x") == "b:openai:x a:openai:x\n"
 
 
 @pytest.mark.parametrize(
@@ -104,3 +105,12 @@ def test_a_foreign_or_unwritable_store_is_one_line(tmp_path):
     connection.close()
     assert "not a perdure store" in refusal("chat", "--store", "other.db", cwd=tmp_path)
     assert "Cannot open the store" in refusal("chat", "--store", "other.db/x.db", cwd=tmp_path)
+
+
+def test_agents_are_chosen_by_name_and_a_sub_agent_that_comes_first_is_pointed_out(capsys):
+    billing = echo("billing")
+    agents = [billing, support := using("support", billing.as_tool())]
+
+    assert (chosen(agents, ["support", "support"]), capsys.readouterr().err) == ([support], "")
+    assert chosen(agents, []) == agents
+    assert capsys.readouterr().err.endswith("pass --agent support\n")

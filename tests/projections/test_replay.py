@@ -20,7 +20,7 @@ SHAPES = {
         "output_schema answered reply_seq text usage reason error trace run_at retrying",
         "ModelCall": "id purpose dispatch name at streaming",
         "Dispatch": "seq worker chunks",
-        "Call": "use idempotent dispatch request cutoffs dispatched asked_at approved edited "
+        "Call": "use idempotent dispatch request cutoffs dispatched asked_at approved edited approval_seconds "
         "sequential backoff answers at delegate child",
         "ToolUse": "type id name input content provider_data",
         "Pending": "request_id kind call reason expires_at answer_schema asked_by",

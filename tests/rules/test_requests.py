@@ -56,7 +56,9 @@ def test_answers_in_reverse_order_each_reach_their_own_call():
     story.respond(c, "3")
     story.respond(b, "2")
     assert story.state.status == "suspended"
-    with pytest.raises(InputError, match=f"already settled. Open requests: {a}"):
+    with pytest.raises(
+        InputError, match=f"already settled in this session of helper. Open requests: {a}"
+    ):
         story.respond(b, "again")
     story.respond(a, "1")
 

@@ -186,7 +186,7 @@ def test_a_resumed_call_of_a_removed_child_says_what_it_waits_for(tmp_path, capl
 
     with LocalRuntime([echo("lead")], store=tmp_path / "s.db") as runtime:
         runtime.session("lead", "ann").resume()
-        wait_until(lambda: "waits for the agent 'expert', which is not" in caplog.text)
+        wait_until(lambda: "waits for the agent 'planner', which is not" in caplog.text)
 
     with LocalRuntime([family(stall)], store=tmp_path / "s.db"):
         wait_until(lambda: len(began) == 2)

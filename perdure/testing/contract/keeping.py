@@ -31,7 +31,7 @@ WHOLE = LogInfo(
 ITS_EVENTS = [record(1), record(2, key="k"), record(3)]
 
 
-class OutsideStateSync(Fixtures):
+class Keeping(Fixtures):
     # Deleting
 
     async def test_delete_erases_all_of_one_session_and_is_safe_to_repeat(

@@ -1,7 +1,7 @@
 """The topics, put together."""
 
 from perdure.testing.contract.external import External
-from perdure.testing.contract.keeping import OutsideStateSync
+from perdure.testing.contract.keeping import Keeping
 from perdure.testing.contract.locking import Locking
 from perdure.testing.contract.odd_text import OddText
 from perdure.testing.contract.owning import Owning
@@ -9,7 +9,7 @@ from perdure.testing.contract.reading import Reading
 from perdure.testing.contract.writing import Writing
 
 
-class InProcessContract(Writing, Reading, OutsideStateSync, Owning, OddText):
+class InProcessContract(Writing, Reading, Keeping, Owning, OddText):
     """The checks that a store of plain Python objects can pass too."""
 
 
