@@ -8,8 +8,7 @@ unexport PYTHONDONTWRITEBYTECODE
 .PHONY: install demo test simulate chaos lint bench
 
 # Once these stamps exist, only `bench` needs the network.
-install: .venv/.installed .venv/.embedder .cache/a2a-0.3/.installed
-install: $(if $(shell command -v npm),$(AG_UI_STAMP))
+install: .venv/.installed .venv/.embedder .cache/a2a-0.3/.installed $(AG_UI_STAMP)
 
 .venv/.installed: pyproject.toml
 	$(PYTHON) -m venv .venv
@@ -20,12 +19,11 @@ install: $(if $(shell command -v npm),$(AG_UI_STAMP))
 .venv/.embedder: .venv/.installed
 	-$(BIN)/python -c 'import perdure.knowledge as k; k.LocalEmbedder().embed(["ready"])' && touch $@
 
-# The tests drive the AG-UI endpoint with its official client.
+# The tests drive the AG-UI endpoint with its official client. Without it, they are skipped.
 $(AG_UI_STAMP):
 	mkdir -p $(@D)
-	npm install --prefix $(@D) --loglevel error --no-package-lock --no-audit --no-fund \
-		--ignore-scripts --save-exact @ag-ui/client@$(AG_UI_CLIENT)
-	touch $@
+	-npm install --prefix $(@D) --loglevel error --no-package-lock --no-audit --no-fund \
+		--ignore-scripts --save-exact @ag-ui/client@$(AG_UI_CLIENT) && touch $@
 
 # The tests' A2A 0.3 client, which cannot share an environment with the current SDK.
 .cache/a2a-0.3/.installed:

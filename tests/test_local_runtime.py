@@ -43,7 +43,7 @@ def test_it_needs_no_ray(scripts):
     assert scripts.run(source) == "completed False\n"
 
 
-def test_its_arguments_are_those_of_a_runtime_and_the_crash():
+def test_its_arguments_are_those_of_a_runtime_and_two_more():
     blocking, real = (inspect.signature(each).parameters for each in (LocalRuntime, Runtime))
 
     assert blocking == inspect.signature(AsyncLocalRuntime).parameters

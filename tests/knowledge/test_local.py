@@ -211,7 +211,7 @@ def test_an_endpoint_embeds_in_batches(server, embedder, tmp_path):
         LocalKnowledge(tmp_path / "k.db", embedder=embedder).retrieve("q")
 
     for status, body, message in [
-        (401, {"error": {"message": f"Wrong key {KEY}"}}, r"Wrong key \[secret\]"),
+        (401, {"error": {"message": f"Wrong key {KEY}"}}, r"Wrong key \*\*\*"),
         (200, {"data": []}, "0 vectors for 1 texts"),
         (200, {"data": [{"embedding": [0, 0]}]}, "zero or invalid"),
         (200, {"detail": "Loading"}, "not in the documented form"),

@@ -20,8 +20,8 @@ SHAPES = {
         "output_schema answered reply_seq text usage reason error trace run_at retrying",
         "ModelCall": "id purpose dispatch name at streaming",
         "Dispatch": "seq worker chunks",
-        "Call": "use idempotent dispatch request cutoffs dispatched asked_at approved edited approval_seconds "
-        "sequential backoff answers at delegate child",
+        "Call": "use idempotent dispatch request cutoffs dispatched asked_at approved edited "
+        "approval_seconds sequential backoff answers at delegate child",
         "ToolUse": "type id name input content provider_data",
         "Pending": "request_id kind call reason expires_at answer_schema asked_by",
         "Backoff": "failures until fallback",

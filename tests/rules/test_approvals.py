@@ -107,9 +107,9 @@ def test_text_is_no_verdict_and_a_verdict_is_no_answer():
     story = calling(gated("c1"), safe("c2"))
     story.asks("c2")
 
-    with pytest.raises(InputError, match="an approval or a denial"):
+    with pytest.raises(InputError, match="True, False, Approve"):
         story.respond("c1", "yes")
-    with pytest.raises(InputError, match="an approval or a denial"):
+    with pytest.raises(InputError, match="True, False, Approve"):
         story.reconcile("c1", "rerun")
     with pytest.raises(InputError, match="with an answer"):
         story.judge("c2", True)

@@ -51,7 +51,7 @@ class LoadsNowhere:
         ([PUPPET], {"placement": "alone"}, "'pooled' or 'dedicated'"),
         ([PUPPET], {"store": 5}, "store is a file's path"),
         ([PUPPET], {"pool_size": 0}, "pool_size"),
-        ([PUPPET], {"pool_size": 3, "max_pool_size": 2}, r"max_pool_size .* from pool_size \(3\)"),
+        ([PUPPET], {"pool_size": 3, "max_pool_size": 2}, r"max_pool_size .* from 3"),
         ([PUPPET], {"codec": "a key"}, "codec is a Codec"),
         ([PUPPET], {"idle_seconds": float("nan")}, "idle_seconds"),
         ([PUPPET], {"grace_seconds": -1}, "grace_seconds"),
