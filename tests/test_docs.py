@@ -54,8 +54,11 @@ def shown_output(path):
     [path for path in [*PAGES, *sorted(ROOT.glob("examples/*.py"))] if shown_output(path)],
     ids=lambda path: path.name,
 )
-def test_examples_print_what_they_show(scripts, path):
+def test_examples_print_what_they_show(scripts, tmp_path, path):
     prelude = "" if path.name in ON_RAY else WITHOUT_RAY
+    if path.name == "tutorial.md":  # as its text tells the reader to
+        (tmp_path / "workspace").mkdir()
+        (tmp_path / "workspace/AGENTS.md").write_text("You are the support desk.")
     if "LocalSandbox" in code_of(path):
         need_bubblewrap()
     if "LocalKnowledge" in code_of(path):
@@ -79,7 +82,8 @@ def test_links_lead_somewhere():
 
 
 def test_every_event_type_is_documented_with_its_fields():
-    rows = re.findall(r"^\| `(\w+/[\w*]+)` \|(.*?)\|", (ROOT / "docs/events.md").read_text(), re.M)
+    page = (ROOT / "docs/events.md").read_text().partition("## Built-in")[0]
+    rows = re.findall(r"^\| `(\w+/[\w*]+)` \|(.*?)\|", page, re.M)
 
     assert {type: re.findall(r"`(\w+)`", fields) for type, fields in rows} == {
         payload.type: list(payload.model_json_schema()["properties"]) for payload in PAYLOADS

@@ -164,7 +164,7 @@ def test_the_key_appears_nowhere_in_the_store(runtime, chat, server, tmp_path):
     server.will_refuse(401, f"Incorrect API key: {KEY}")
     chat.call("Hello", timeout=PATIENCE_SECONDS)
 
-    with pytest.raises(TurnFailedError, match=r"Incorrect API key: \[secret\]"):
+    with pytest.raises(TurnFailedError, match=r"Incorrect API key: \*\*\*"):
         chat.call("Again", timeout=PATIENCE_SECONDS)
 
     assert {request.authorization for request in server.requests} == {f"Bearer {KEY}"}

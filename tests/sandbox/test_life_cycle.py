@@ -3,9 +3,10 @@
 import asyncio
 import contextlib
 import io
-import shutil
 import tarfile
 from datetime import timedelta
+from pathlib import Path
+from tempfile import mkdtemp
 
 import pytest
 
@@ -27,7 +28,8 @@ def kept(bench, pattern="snapshots/*/*"):
 
 
 def lose_files(bench):
-    shutil.rmtree(bench.folder / "s.db-annex/sandboxes")
+    # Moved, since only root could remove what is in a read-only folder.
+    (bench.folder / "s.db-annex/sandboxes").rename(Path(mkdtemp(dir=bench.folder), "lost"))
 
 
 @pytest.mark.parametrize(
@@ -233,7 +235,7 @@ async def test_a_lease_is_released_once():
     ("define", "advice"),
     [
         (lambda: LocalSandbox(scope="team"), "session, user, agent, global"),
-        (lambda: LocalSandbox(snapshots="/backups"), "takes a Snapshots object"),
+        (lambda: LocalSandbox(snapshots="/backups"), "takes a SnapshotStore object"),
         (lambda: LocalSandbox(entries={"../a": ""}), "relative"),
         (lambda: LocalSandbox(env={"PORT": 80}), "'PORT' needs a name and a text"),
         (lambda: LocalSandbox(network="no"), "True or False"),

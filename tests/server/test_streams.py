@@ -26,14 +26,14 @@ def epoch(site, chat):
 
 def count_looks(monkeypatch):
     """A list that grows each time a stream has waited for events, which it now does briefly."""
-    looks, wait = [], following._next_update
+    looks, wait = [], following.next_update
 
     async def counted(*arguments):
         looks.append(await wait(*arguments))
         return looks[-1]
 
     monkeypatch.setattr(following, "RECHECK_SECONDS", 0.05)
-    monkeypatch.setattr(following, "_next_update", counted)
+    monkeypatch.setattr(following, "next_update", counted)
     return looks
 
 

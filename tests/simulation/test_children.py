@@ -64,7 +64,7 @@ def test_an_order_that_comes_after_its_call_leaves_the_next_call_alone(monkeypat
         router, key, order = child_orders[0]
         [said] = order.messages
         cancel = cmd.Request("late", cmd.Cancel(), None, order.parent, about=said.id)
-        await serve(router, key, order._replace(orders=(cancel,)))
+        await serve(router, key, order._replace(commands=(cancel,)))
         assert (await turn.wait()).text == "Rested"
 
     monkeypatch.setattr(Router, "serve", noting)
