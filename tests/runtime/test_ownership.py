@@ -6,6 +6,7 @@ import pytest
 from perdure import Agent, Runtime, StoreOwnedError
 from perdure.testing import FunctionModel
 from tests.cli.terminal import perdure
+from tests.cluster.nodes import environment
 from tests.runtime.observe import actors, cards, types, wait_for_event
 from tests.runtime.puppet import PUPPET, call, gate
 from tests.support import is_running, tree, wait_until
@@ -128,6 +129,7 @@ def test_on_a_named_cluster_a_turn_goes_on_after_its_driver_has_left(scripts, st
         """,
         address,
         stage.script([gate("go"), call("charge")]),
+        env=environment(),
     )
 
     stage.open("go")
