@@ -15,7 +15,8 @@ from benchmarks.workload import LATENCY_TURNS, SESSIONS, TURNS_PER_SESSION
 LATE_TURNS = range(275, 325)  # around turn 300
 SHORT_BURST_SECONDS = 1
 SHORT_BURST_REPEATS = 5
-SUSTAINED_SECONDS = 10
+LEAD_IN_SECONDS = 10
+SUSTAINED_SECONDS = 30
 NOTICE_SECONDS = 0.05  # for every process to hear of a common start
 
 Figures = dict[str, Any]
@@ -67,6 +68,8 @@ def sustained(run: Run) -> Figures:
         processor = tree_total(run.worker.pid, "cpu_times", "user", "system")
         return time.monotonic(), processor, run.backend.exported() if run.backend.exported else 0
 
+    # So that the measure inherits as many unsent spans as it leaves.
+    run.worker.ask("waves", "lead-in", LEAD_IN_SECONDS)
     before = readings()
     turns = run.worker.ask("waves", "sustained", SUSTAINED_SECONDS)
     seconds, processor, exported = (b - a for a, b in zip(before, readings(), strict=True))
