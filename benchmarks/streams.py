@@ -168,8 +168,8 @@ async def measure(http: httpx.AsyncClient, server: psutil.Process, browser: Brow
 
 
 async def main() -> None:
-    if not (chromium := shutil.which("chromium")):
-        sys.exit("This benchmark needs chromium on the path.")
+    if not (chromium := shutil.which("chromium-headless-shell") or shutil.which("chromium")):
+        sys.exit("This benchmark needs Chromium: apt-get install chromium-headless-shell")
     async with (
         serving() as (http, server),
         async_playwright() as playwright,
