@@ -108,6 +108,7 @@ class Router:
             if now - failing_since > OUTAGE_SECONDS:
                 raise UnavailableError(
                     f"The runtime's actors have not answered for {OUTAGE_SECONDS} s. What was "
-                    "acknowledged is safe: close this Runtime, and open a new one to go on."
+                    "acknowledged is safe. On a cluster, they go on once a node has room for "
+                    "them. Otherwise close this Runtime, and open a new one."
                 )
             await asyncio.sleep(RECONNECT_SECONDS)
