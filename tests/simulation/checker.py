@@ -248,11 +248,14 @@ class Checker:
 
     def restless(self):
         """The sessions that still have something to do unasked."""
-        states = {key: self.state_of(key) for key in self._disk.by_key}
-        asking = [id for id, state in states.items() if _rests(state) and state.dispatches]
-        if len(asking) >= self.most_active:
-            return []  # the others wait for room, which only an answer makes
-        return [key.id for key, state in states.items() if not _rests(state)]
+        if self._is_full():
+            return []
+        return [key.id for key in self._disk.by_key if not _rests(self.state_of(key))]
+
+    def _is_full(self):
+        """Of sessions whose tools ask. The others wait for room, which only an answer makes."""
+        states = map(self.state_of, self._disk.by_key)
+        return sum(bool(_rests(each) and each.dispatches) for each in states) >= self.most_active
 
     @noted
     def finish(self):
@@ -262,7 +265,7 @@ class Checker:
             self._auditors[log.info.id].check_state()
             waits = state.open_turn and state.status != "running"
             assert not waits or state.turn.reason in WAITS_FOR, "a turn waits unexplained"
-        self.family.finish()
+        self.family.finish(self._is_full())
 
     @noted
     def check_refusals(self):

@@ -108,17 +108,19 @@ class Family:
     def lags(self):
         return any(self._problems())
 
-    def finish(self):
-        """Once everything is at rest."""
-        for _, problem in self._problems():
+    def finish(self, full):
+        """Once everything is at rest. In a `full` pool, a parent may have no room to catch up."""
+        for _, problem in self._problems(full):
             raise AssertionError(problem)
 
-    def _problems(self):
+    def _problems(self, full=False):
         for id, parent in self._parents.items():
             if id not in self._disk.by_id:
                 continue
             if parent not in self._disk.by_id:
                 yield id, "a deleted session left a child behind"
+                continue
+            if full:
                 continue
             state, above = self._auditors[id].state, self._auditors[parent]
             calls = [call for call in above.children if self._work.get(call, (None,))[0] == id]

@@ -8,7 +8,7 @@ from collections import deque
 
 from perdure.testing.processes import CURRENT
 
-MOST_STEPS = 200_000  # a hundred times what is usual
+MOST_STEPS = 1_000_000  # a host that hears nothing for 90 s redials retired actors all that time
 LONGEST_SECONDS = 3000
 
 
