@@ -248,9 +248,10 @@ class Checker:
 
     def restless(self):
         """The sessions that still have something to do unasked."""
-        if self._is_full():
-            return []
-        return [key.id for key in self._disk.by_key if not _rests(self.state_of(key))]
+        return [] if self._is_full() else [key.id for key in self._unfinished()]
+
+    def _unfinished(self):
+        return [key for key in self._disk.by_key if not _rests(self.state_of(key))]
 
     def _is_full(self):
         """Of sessions whose tools ask. The others wait for room, which only an answer makes."""
@@ -265,7 +266,7 @@ class Checker:
             self._auditors[log.info.id].check_state()
             waits = state.open_turn and state.status != "running"
             assert not waits or state.turn.reason in WAITS_FOR, "a turn waits unexplained"
-        self.family.finish(self._is_full())
+        self.family.finish({self._disk.by_key[key].info.id for key in self._unfinished()})
 
     @noted
     def check_refusals(self):

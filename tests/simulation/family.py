@@ -108,19 +108,19 @@ class Family:
     def lags(self):
         return any(self._problems())
 
-    def finish(self, full):
-        """Once everything is at rest. In a `full` pool, a parent may have no room to catch up."""
-        for _, problem in self._problems(full):
+    def finish(self, shut_out):
+        """Once all is at rest but the logs that are `shut_out` of a full pool."""
+        for _, problem in self._problems(shut_out):
             raise AssertionError(problem)
 
-    def _problems(self, full=False):
+    def _problems(self, shut_out=()):
         for id, parent in self._parents.items():
             if id not in self._disk.by_id:
                 continue
             if parent not in self._disk.by_id:
                 yield id, "a deleted session left a child behind"
                 continue
-            if full:
+            if parent in shut_out:
                 continue
             state, above = self._auditors[id].state, self._auditors[parent]
             calls = [call for call in above.children if self._work.get(call, (None,))[0] == id]
