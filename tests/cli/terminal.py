@@ -137,14 +137,13 @@ class Terminal:
 
     def mark(self):
         """Ignore all that is above the prompt."""
-        self.ready()
-        self._since += self.text.count("\n")
+        self._since += self.ready().count("\n")
 
     def see(self, phrase):
-        return self._wait(lambda: phrase in " ".join(self.text.split()))
+        return self._wait(lambda text: phrase in " ".join(text.split()))
 
     def ready(self):
-        return self._wait(lambda: self.text.rpartition("\n")[2].startswith("❯ Type"))  # noqa: RUF001
+        return self._wait(lambda text: text.rpartition("\n")[2].startswith("❯ Type"))  # noqa: RUF001
 
     def say(self, line, *, then):
         self.ready()
@@ -163,7 +162,7 @@ class Terminal:
         assert self.status() == 0
 
     def status(self):
-        self._wait(lambda: self.text is not None and not self.process.isalive())
+        self._wait(lambda _: not self.process.isalive())
         return self.process.exitstatus
 
     def kill(self):
@@ -172,8 +171,17 @@ class Terminal:
         self.process.close()
 
     def _wait(self, condition):
+        """The text that met the condition. A second look might find its last rows erased."""
+        met = []
+
+        def look():
+            alive = self.process.isalive()  # first, so that its last words are read
+            if condition(text := self.text):
+                met.append(text)
+            return met or not alive
+
         try:
-            wait_until(lambda: condition() or not self.process.isalive())
+            wait_until(look)
         finally:
-            assert condition(), f"The terminal shows:\n{self.text}"
-        return self.text
+            assert met, f"The terminal shows:\n{self.text}"
+        return met[0]

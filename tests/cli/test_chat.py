@@ -4,6 +4,7 @@ import pytest
 
 from tests.cli.app import LONG
 from tests.cli.terminal import APP, Terminal, perdure
+from tests.support import wait_until
 
 
 @pytest.fixture(scope="module")
@@ -113,10 +114,14 @@ def test_hostile_text_stays_text(terminal):
 
 def test_more_cards_than_fit_and_results_that_come_late(terminal):
     terminal.say("charge a b c d e", then="more lines")
+    # A card appears before its call starts, and only a started call cannot be stopped.
+    charges = terminal.folder / "charges"
+    wait_until(lambda: charges.exists() and len(charges.read_text().split()) == 5)
     terminal.ctrl_c()
     terminal.see("could not be stopped")
     terminal.ready()
     terminal.process.send("a draft")
+    terminal.see("a draft")
     terminal.open_gate("bank")
     text = terminal.see("Interrupted.")
     assert [text.count(f"✓ {card} is charged") for card in "abcde"] == [1] * 5
